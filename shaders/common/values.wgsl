@@ -1,0 +1,12 @@
+// WIDTH neighbouring values move together: four where the sizes allow 16-byte accesses, else one.
+{% if WIDTH == 4 %}
+alias Values = vec4f;
+alias Words = vec4u;
+const OFFSETS = Words(0u, 1u, 2u, 3u);
+{% else %}
+alias Values = f32;
+alias Words = u32;
+const OFFSETS = 0u;
+{% endif %}
+// The same columns of four rows.
+alias Strip = array<Values, 4>;

@@ -1,0 +1,40 @@
+// Moves images within an L∞ ball round their originals: by noise, or a step along a gradient's sign.
+{% include "schedules/each.wgsl" %}
+
+{{ bind.originals }} originals: array<Values>;
+{{ bind.radii }} radii: array<f32>;
+{{ bind.images }} images: array<Values>;
+
+{% if "gradient" in bind %}
+{{ bind.gradient }} gradient: array<Values>;
+{{ bind.step_sizes }} step_sizes: array<f32>;
+{% if "margins" in bind %}
+{{ bind.margins }} margins: array<f32>;
+{% endif %}
+
+fn moved(image: u32, element: u32) -> Values {
+    let current = images[own_index(image, element)];
+    let probe = image + args.gradient_first - args.first;
+    var step = step_sizes[model];
+{% if "margins" in bind %}
+    // An image that already fools the model stays, so a later step can't undo the success.
+    step = select(step, 0.0, margins[slot(probe)] > 0.0);
+{% endif %}
+    return current + step * sign(gradient[own_index(probe, element)]);
+}
+{% else %}
+{% include "common/random.wgsl" %}
+
+fn moved(image: u32, element: u32) -> Values {
+    let draw = random(image, element);
+    let offset = {{ "select(Values(1.0), Values(-1.0), draw < Values(0.5))" if signs else "2.0 * draw - 1.0" }};
+    return originals[own_index(image, element)] + radii[model] * offset;
+}
+{% endif %}
+
+fn work(image: u32, element: u32) {
+    let index = own_index(image, element);
+    let wanted = {{ "saturate" if clip else "" }}(moved(image, element));
+    // The ball comes last, so that it holds even round an original outside [0, 1].
+    images[index] = clamp(wanted, originals[index] - radii[model], originals[index] + radii[model]);
+}

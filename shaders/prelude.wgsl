@@ -1,0 +1,27 @@
+{# Every shader starts here. The dispatch supplies the constants, the arguments, and `bind`, which
+   holds the declaration of each buffer by name. #}
+{% for name, value in constants | items %}
+const {{ name }} = {{ value }}u;
+{% endfor %}
+
+struct Arguments {
+{% for name, type in arguments %}
+    {{ name }}: {{ type }},
+{% endfor %}
+}
+
+@group(0) @binding(0) var<uniform> uploaded_arguments: Arguments;
+
+// A private copy, because lavapipe reloads a uniform lane by lane inside every loop.
+var<private> args: Arguments;
+var<private> model: u32;
+
+// Every entry point calls this first. It returns the workgroup's number within its model, which
+// can lie past the work: long grids are folded into rows.
+fn enter(workgroup: vec3u, workgroups: vec3u) -> u32 {
+    args = uploaded_arguments;
+    model = workgroup.z;
+    return workgroup.y * workgroups.x + workgroup.x;
+}
+
+{% include template %}

@@ -1,0 +1,61 @@
+// For software adapters, where a subgroup is one SIMD register and a load costs as much as dozens
+// of multiplications. Each lane owns BLOCKS_DOWN blocks of rows across the whole tile. The lanes
+// share out the loading of B and pass it round by shuffles, so a tile loads every value once.
+{% set lanes = TILE_ROWS // 4 // BLOCKS_DOWN %}
+
+@compute @workgroup_size({{ lanes }})
+fn main(
+    @builtin(workgroup_id) workgroup: vec3u,
+    @builtin(num_workgroups) workgroups: vec3u,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let tile = tile_for(enter(workgroup, workgroups));
+    if tile.part >= args.parts {
+        return;
+    }
+{% for r in range(BLOCKS_DOWN) %}
+{% for c in range(BLOCKS_ACROSS) %}
+    var sums_{{ r }}_{{ c }} = mat4x4f();
+{% endfor %}
+{% endfor %}
+
+    for (var k = tile.k_start; k < tile.k_end; k += 4u) {
+{% for r in range(BLOCKS_DOWN) %}
+        let row{{ r }} = tile.row + 4u * (lane + {{ r * lanes }}u);
+        let a{{ r }} = mat4x4f(
+{% for i in range(4) %}
+            load_a(row{{ r }} + {{ i if a_along_k else 0 }}u, k + {{ 0 if a_along_k else i }}u),
+{% endfor %}
+        );
+{% endfor %}
+{% for round in range((TILE_COLUMNS + lanes - 1) // lanes) %}
+        let n{{ round }} = lane + {{ round * lanes }}u;
+{% if b_along_k %}
+        let share{{ round }} = load_b(tile.column + n{{ round }}, k);
+{% else %}
+        let share{{ round }} = load_b(tile.column + n{{ round }} / 4u * 4u, k + n{{ round }} % 4u);
+{% endif %}
+{% endfor %}
+{% for c in range(BLOCKS_ACROSS) %}
+        let b{{ c }} = mat4x4f(
+{% for n in range(4 * c, 4 * c + 4) %}
+            subgroupShuffle(share{{ n // lanes }}, {{ n % lanes }}u),
+{% endfor %}
+        );
+{% for r in range(BLOCKS_DOWN) %}
+        sums_{{ r }}_{{ c }} = multiply_add(a{{ r }}, b{{ c }}, sums_{{ r }}_{{ c }});
+{% endfor %}
+{% endfor %}
+    }
+
+    // A loop, because a copy of the output rule for every block takes seconds to compile.
+    var blocks = array(
+{% for r in range(BLOCKS_DOWN) %}
+        {% for c in range(BLOCKS_ACROSS) %}sums_{{ r }}_{{ c }}, {% endfor %}
+
+{% endfor %}
+    );
+    for (var block = 0u; block < BLOCKS_DOWN * BLOCKS_ACROSS; block++) {
+        store(tile, 4u * (lane + block / BLOCKS_ACROSS * {{ lanes }}u), block % BLOCKS_ACROSS * 4u, blocks[block]);
+    }
+}

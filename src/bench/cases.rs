@@ -1,0 +1,186 @@
+//! The one table of kernel cases, which the tests, `verify` and the benchmarks share.
+
+use super::trials::{Fusion, Trial};
+use crate::Shape;
+use crate::kernel::{Batch, Noise, Schedule, Tiling};
+use crate::model::{Convolution, Pooling, Window};
+
+const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
+const RELU: Fusion = Fusion { relu: true, ..PLAIN };
+const POOLED: Fusion = Fusion { pool: true, ..RELU };
+const DROPPED: Fusion = Fusion { dropout: true, ..RELU };
+const EVERYTHING: Fusion = Fusion { pool: true, relu: true, dropout: true, accumulate: true };
+const ADDED: Fusion = Fusion { accumulate: true, ..PLAIN };
+
+/// Three models, and a short batch in the middle of its buffers.
+const AWKWARD: Batch = Batch::new(3, 9).range(2, 6).shortened(5);
+
+/// One kernel at one size.
+#[derive(Clone, Debug)]
+pub struct Case {
+    /// What it covers.
+    pub name: String,
+    pub(super) trial: Trial,
+    pub(super) batch: Batch,
+    /// A variant to use instead of the one that suits the size.
+    pub(super) tiling: Option<Tiling>,
+}
+
+fn case(name: impl Into<String>, batch: Batch, trial: Trial) -> Case {
+    Case { name: name.into(), trial, batch, tiling: None }
+}
+
+/// A layer's three products. It stores through `rule`, and its input came through `before`.
+fn layer(
+    name: &str,
+    batch: Batch,
+    geometry: Convolution,
+    rule: Fusion,
+    before: (Shape, Fusion),
+) -> [Case; 3] {
+    [
+        case(format!("{name} forward"), batch, Trial::Forward(geometry, rule)),
+        case(
+            format!("{name} input gradient"),
+            batch,
+            Trial::InputGradient(geometry, before.0, before.1),
+        ),
+        case(format!("{name} weight gradient"), batch, Trial::WeightGradient(geometry)),
+    ]
+}
+
+fn same(input: Shape, channels: usize, side: usize) -> Convolution {
+    Convolution::new(input, channels, Window::square(side).with_same_padding(input))
+}
+
+/// The cases that are also timed: the paper's network at batch 50, and a large matrix product.
+pub fn timed() -> Vec<Case> {
+    let batch = Batch::of(50);
+    let (image, first, second) =
+        (Shape::new(1, 28, 28), Shape::new(32, 14, 14), Shape::new(64, 7, 7));
+    let (hidden, pooling) =
+        (Convolution::dense(second.size(), 1024), Pooling::halving(Shape::new(32, 28, 28)));
+    let size = image.size();
+    let mut cases = [
+        layer("conv1", batch, same(image, 32, 5), POOLED, (image, PLAIN)),
+        layer("conv2", batch, same(first, 64, 5), POOLED, (first, POOLED)),
+        layer("fc1", batch, hidden, DROPPED, (second, POOLED)),
+        layer("fc2", batch, Convolution::dense(1024, 10), PLAIN, (Shape::flat(1024), DROPPED)),
+    ]
+    .concat();
+    cases.extend([
+        case(
+            "matmul 1024×1024×1024",
+            Batch::of(1024),
+            Trial::Forward(Convolution::matmul(1024, 1024), PLAIN),
+        ),
+        case("max-pool", batch, Trial::MaxPool(pooling, PLAIN)),
+        case("max-pool gradient", batch, Trial::MaxPoolGradient(pooling, PLAIN)),
+        case(
+            "relu and dropout",
+            batch,
+            Trial::Activate { size: 1024, add: false, fusion: DROPPED },
+        ),
+        case("relu and dropout gradient", batch, Trial::SendBack(Shape::flat(1024), DROPPED)),
+        case("cross-entropy", batch, Trial::Loss { classes: 10, spread: 5.0, log_odds: false }),
+        case("adam", batch, Trial::Adam(hidden.parameter_count())),
+        case("sign noise", batch, Trial::Noise { size, noise: Noise::Signs, clip: true }),
+        case("fgsm step", batch, Trial::Ascend { size, stop: false, clip: true }),
+    ]);
+    cases
+}
+
+/// Every case for a schedule: the timed ones, awkward sizes, and each of its tilings.
+pub fn all(schedule: Schedule) -> Vec<Case> {
+    [timed(), products(), limits(), others(), tilings(schedule)].concat()
+}
+
+fn products() -> Vec<Case> {
+    let lopsided = Window { size: [3, 2], stride: [2, 1], dilation: [1, 2], padding: [2, 0, 1, 3] };
+    let strided = Window::square(3).with_stride(2).with_padding(1);
+    let grouped = |groups, geometry| Convolution { groups, ..geometry };
+    let table = [
+        ("odd 3×3", same(Shape::new(9, 7, 5), 11, 3), RELU, RELU),
+        ("colour 5×5", same(Shape::new(3, 8, 6), 7, 5), EVERYTHING, EVERYTHING),
+        ("even 4×4", same(Shape::new(8, 6, 4), 12, 4), EVERYTHING, EVERYTHING),
+        ("lopsided", Convolution::new(Shape::new(5, 9, 8), 6, lopsided), PLAIN, ADDED),
+        ("stride 2", Convolution::new(Shape::new(12, 9, 8), 20, strided), DROPPED, POOLED),
+        (
+            "1×1 stride 3",
+            Convolution::new(Shape::new(4, 8, 8), 5, Window::square(1).with_stride(3)),
+            PLAIN,
+            PLAIN,
+        ),
+        ("two groups", grouped(2, same(Shape::new(16, 4, 6), 24, 3)), POOLED, RELU),
+        ("depthwise", grouped(5, same(Shape::new(5, 6, 6), 10, 3)), POOLED, PLAIN),
+        ("odd dense", Convolution::dense(301, 67), DROPPED, DROPPED),
+        ("matmul", Convolution::matmul(36, 20), PLAIN, ADDED),
+        ("one value", Convolution::dense(1, 1), PLAIN, PLAIN),
+    ];
+    let layers = table.map(|(name, geometry, rule, before)| {
+        layer(name, AWKWARD, geometry, rule, (geometry.input, before))
+    });
+    layers.concat()
+}
+
+/// Sums longer than lavapipe lets a loop run, and grids longer than a dispatch's row.
+fn limits() -> Vec<Case> {
+    let small = same(Shape::new(1, 28, 28), 4, 3);
+    vec![
+        case("weight gradient at batch 1024", Batch::of(1024), Trial::WeightGradient(small)),
+        case(
+            "a sum of 300,000 terms",
+            Batch::of(2),
+            Trial::Forward(Convolution::dense(300_000, 3), PLAIN),
+        ),
+        case("a folded grid", Batch::of(8500), Trial::SendBack(Shape::flat(1001), PLAIN)),
+    ]
+}
+
+fn others() -> Vec<Case> {
+    let overlapping = Pooling {
+        input: Shape::new(8, 7, 9),
+        window: Window::square(3).with_stride(2).with_padding(1),
+    };
+    let leftover = Pooling::halving(Shape::new(3, 7, 5));
+    let table = [
+        ("overlapping max-pool", Trial::MaxPool(overlapping, DROPPED)),
+        ("overlapping max-pool gradient", Trial::MaxPoolGradient(overlapping, EVERYTHING)),
+        ("odd max-pool", Trial::MaxPool(leftover, PLAIN)),
+        ("odd max-pool gradient", Trial::MaxPoolGradient(leftover, RELU)),
+        ("odd relu", Trial::Activate { size: 37, add: false, fusion: RELU }),
+        (
+            "dropout alone",
+            Trial::Activate { size: 37, add: false, fusion: Fusion { relu: false, ..DROPPED } },
+        ),
+        ("add and relu", Trial::Activate { size: 40, add: true, fusion: RELU }),
+        ("fused pool gradient", Trial::SendBack(Shape::new(3, 2, 6), EVERYTHING)),
+        ("cross-entropy of 2 classes", Trial::Loss { classes: 2, spread: 3.0, log_odds: false }),
+        ("saturated cross-entropy", Trial::Loss { classes: 101, spread: 3000.0, log_odds: false }),
+        ("log-odds", Trial::Loss { classes: 10, spread: 5.0, log_odds: true }),
+        ("saturated log-odds", Trial::Loss { classes: 3, spread: 3000.0, log_odds: true }),
+        ("odd adam", Trial::Adam(1001)),
+        ("unclipped sign noise", Trial::Noise { size: 37, noise: Noise::Signs, clip: false }),
+        ("random start", Trial::Noise { size: 40, noise: Noise::Uniform, clip: true }),
+        ("pgd step", Trial::Ascend { size: 40, stop: true, clip: true }),
+        ("unclipped step", Trial::Ascend { size: 37, stop: false, clip: false }),
+        ("gather bytes", Trial::Gather { size: 40, bytes: true }),
+        ("gather odd bytes", Trial::Gather { size: 37, bytes: true }),
+        ("gather floats", Trial::Gather { size: 40, bytes: false }),
+    ];
+    table.map(|(name, trial)| case(name, AWKWARD, trial)).into()
+}
+
+/// Each tiling on a layer that crosses its edges, alternately whole and split.
+fn tilings(schedule: Schedule) -> Vec<Case> {
+    let geometry = same(Shape::new(36, 6, 6), 76, 2);
+    let cases = schedule.tilings().into_iter().enumerate().flat_map(|(index, tiling)| {
+        let views =
+            layer(&format!("tile {tiling}"), AWKWARD, geometry, POOLED, (geometry.input, RELU));
+        views.into_iter().zip(index..).map(move |(case, turn)| Case {
+            tiling: Some(Tiling { parts: [1, 9][turn % 2], ..tiling }),
+            ..case
+        })
+    });
+    cases.collect()
+}

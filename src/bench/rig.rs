@@ -1,0 +1,198 @@
+//! Random inputs, poisoned outputs, and the comparison with the reference.
+//!
+//! Images outside the batch, and a tail after every buffer, are guards that hold NaN. Reading one
+//! spoils the result, and writing one is seen.
+
+use std::time::Instant;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::Result;
+use crate::gpu::{Buffer, Gpu};
+use crate::kernel::{Batch, Clock, Clocks};
+use crate::reference::relative_error;
+
+const POISON: u32 = 0x7fc0_dead;
+const TAIL: usize = 64;
+
+/// How a buffer's words are read.
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Float,
+    Whole,
+}
+
+/// A buffer, and what its covered rows held at first.
+#[derive(Clone)]
+pub(super) struct Tensor {
+    pub buffer: Buffer,
+    kind: Kind,
+    layout: Batch,
+    size: usize,
+    rows: Vec<Vec<f64>>,
+}
+
+/// One model's one image, counted within the batch.
+#[derive(Clone, Copy)]
+pub(super) struct At {
+    pub model: usize,
+    pub image: usize,
+}
+
+impl Tensor {
+    /// An image's row. A tensor with one row for each model gives that row.
+    pub fn at(&self, At { model, image }: At) -> &[f64] {
+        let images = self.layout.images();
+        &self.rows[model * images + image.min(images - 1)]
+    }
+
+    fn places(&self) -> impl Iterator<Item = (At, usize)> + use<> {
+        let (layout, size) = (self.layout, self.size);
+        (0..layout.models() * layout.images()).map(move |row| {
+            let at = At { model: row / layout.images(), image: row % layout.images() };
+            (at, (at.model * layout.capacity() + layout.first() + at.image) * size)
+        })
+    }
+}
+
+/// The buffers of one case, and what they should hold after it.
+pub(super) struct Rig {
+    pub gpu: Gpu,
+    pub batch: Batch,
+    random: ChaCha8Rng,
+    /// Whether values are multiples of 1/32, whose sums are exact. Ties then fall alike on both sides.
+    pub coarse: bool,
+    expectations: Vec<(Tensor, Vec<f64>)>,
+    /// The time that the reference took.
+    pub reference_seconds: f64,
+}
+
+impl Rig {
+    pub fn new(gpu: &Gpu, batch: Batch) -> Self {
+        let random = ChaCha8Rng::seed_from_u64(1);
+        Self {
+            gpu: gpu.clone(),
+            batch,
+            random,
+            coarse: false,
+            expectations: Vec::new(),
+            reference_seconds: 0.0,
+        }
+    }
+
+    /// One row for each model, such as its parameters.
+    pub fn per_model(&self) -> Batch {
+        Batch::new(self.batch.models(), 1)
+    }
+
+    /// Values from `low` to `high`.
+    pub fn floats(&mut self, layout: Batch, size: usize, [low, high]: [f32; 2]) -> Result<Tensor> {
+        let coarse = self.coarse;
+        self.filled(Kind::Float, layout, size, |random, _| {
+            let value = random.random_range(low..high);
+            f64::from(if coarse { (value * 32.0).round() / 32.0 } else { value })
+        })
+    }
+
+    /// Values from −1 to 1 for each image.
+    pub fn images(&mut self, size: usize) -> Result<Tensor> {
+        self.floats(self.batch, size, [-1.0, 1.0])
+    }
+
+    /// Whole numbers below `bound` for each image.
+    pub fn wholes(&mut self, size: usize, bound: usize) -> Result<Tensor> {
+        self.filled(Kind::Whole, self.batch, size, |random, _| random.random_range(0..bound) as f64)
+    }
+
+    /// Nothing but poison.
+    pub fn blank(&mut self, kind: Kind, layout: Batch, size: usize) -> Result<Tensor> {
+        let buffer = self.gpu.upload(&vec![POISON; layout.values(size) + TAIL])?;
+        Ok(Tensor { buffer, kind, layout, size, rows: Vec::new() })
+    }
+
+    pub fn filled(
+        &mut self,
+        kind: Kind,
+        layout: Batch,
+        size: usize,
+        mut value: impl FnMut(&mut ChaCha8Rng, At) -> f64,
+    ) -> Result<Tensor> {
+        let mut tensor = self.blank(kind, layout, size)?;
+        for (at, start) in tensor.places() {
+            let words = (0..size).map(|_| match kind {
+                Kind::Float => (value(&mut self.random, at) as f32).to_bits(),
+                Kind::Whole => value(&mut self.random, at) as u32,
+            });
+            let words: Vec<_> = words.collect();
+            self.gpu.write(&tensor.buffer, start, &words)?;
+            tensor.rows.push(words.iter().map(|&word| kind.read(word)).collect());
+        }
+        Ok(tensor)
+    }
+
+    /// A different clock for each model.
+    pub fn clocks(&mut self) -> Result<(Clocks, Vec<Clock>)> {
+        let clock = |model: usize| Clock {
+            seed: self.random.random(),
+            step: [0, 40, 3000][model % 3],
+            position: 2,
+        };
+        let clocks: Vec<_> = (0..self.batch.models()).map(clock).collect();
+        Ok((Clocks::new(&self.gpu, &clocks)?, clocks))
+    }
+
+    /// Records what each covered row of `tensor` should hold.
+    pub fn expect(&mut self, tensor: &Tensor, row: impl FnMut(At) -> Vec<f64>) {
+        let start = Instant::now();
+        let expected = tensor.places().map(|(at, _)| at).flat_map(row).collect();
+        self.reference_seconds += start.elapsed().as_secs_f64();
+        self.expectations.push((tensor.clone(), expected));
+    }
+
+    /// The worst relative error. A touched guard or a wrong whole number makes it infinite.
+    pub fn error(&self) -> Result<f64> {
+        let mut worst: f64 = 0.0;
+        for (tensor, expected) in &self.expectations {
+            let mut words = self.gpu.read::<u32>(&tensor.buffer)?;
+            let mut found = Vec::new();
+            for (_, start) in tensor.places() {
+                let row = words[start..start + tensor.size].iter_mut();
+                found.extend(row.map(|word| tensor.kind.read(std::mem::replace(word, POISON))));
+            }
+            let guarded = words.iter().all(|&word| word == POISON);
+            let whole_numbers_agree = matches!(tensor.kind, Kind::Float) || found == *expected;
+            let sound = guarded && whole_numbers_agree;
+            worst = worst.max(if sound { relative_error(&found, expected) } else { f64::INFINITY });
+        }
+        Ok(worst)
+    }
+}
+
+impl Kind {
+    fn read(self, word: u32) -> f64 {
+        match self {
+            Self::Float => f32::from_bits(word).into(),
+            Self::Whole => word.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unwritten_value_or_a_touched_guard_fails() -> Result<()> {
+        let mut rig = Rig::new(&Gpu::new()?, Batch::of(3).range(1, 1));
+        let output = rig.blank(Kind::Float, rig.batch, 2)?;
+        rig.expect(&output, |_| vec![1.0, 2.0]);
+        rig.gpu.write(&output.buffer, 2, &[1.0f32])?;
+        assert_eq!(rig.error()?, f64::INFINITY);
+        rig.gpu.write(&output.buffer, 3, &[2.0f32])?;
+        assert_eq!(rig.error()?, 0.0);
+        rig.gpu.write(&output.buffer, 4, &[0.0f32])?;
+        assert_eq!(rig.error()?, f64::INFINITY);
+        Ok(())
+    }
+}

@@ -1,0 +1,225 @@
+//! Whole steps: what users wait for.
+
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use serde::Serialize;
+
+use crate::attack::{Attack, Budget};
+use crate::data::{Dataset, Pixels};
+use crate::error::ensure;
+use crate::gpu::Plan;
+use crate::kernel::{Clock, Clocks, Kernels};
+use crate::model::{Architecture, DEFAULT_RADIUS, Description, Method, Model, Training};
+use crate::network::{Mode, Network, Pass};
+use crate::reference::{Net, relative_error, widen};
+use crate::train::Trainer;
+use crate::{Result, Shape};
+
+/// The images that are compared with the reference, through the full batch's kernel variants.
+const CHECKED_IMAGES: usize = 2;
+/// For a whole network's logits and loss.
+const FORWARD_TOLERANCE: f64 = 1e-4;
+/// For its gradients, in the L2 norm. Among millions of values, `f32` and `f64` now and then
+/// differ on a ReLU's sign or a pool's winner, which moves a gradient by up to a percent.
+const GRADIENT_TOLERANCE: f64 = 2e-2;
+
+/// Networks that the kernels are not tuned on, with their inputs.
+const UNTUNED: [(&str, Shape, &str); 2] = [
+    ("cifar", Shape::new(3, 32, 32), include_str!("../../architectures/cifar.toml")),
+    ("strided", Shape::new(3, 29, 29), include_str!("../../architectures/strided.toml")),
+];
+
+/// The networks that the benchmark covers.
+pub const NETWORKS: [&str; 5] = ["paper", "small", "mlp", "cifar", "strided"];
+
+/// What is timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Task {
+    /// A step of standard training.
+    Standard,
+    /// A step of training with α = 0.4 and β = 0.1.
+    Mixed,
+    /// A forward pass.
+    Inference,
+    /// 40 steps of PGD.
+    Pgd,
+}
+
+/// A task at one batch size.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Workload {
+    /// What is timed.
+    pub task: Task,
+    /// The images in a batch.
+    pub batch_size: usize,
+}
+
+/// Every workload.
+pub const WORKLOADS: [Workload; 7] = [
+    Workload { task: Task::Standard, batch_size: 50 },
+    Workload { task: Task::Mixed, batch_size: 50 },
+    Workload { task: Task::Standard, batch_size: 512 },
+    Workload { task: Task::Mixed, batch_size: 512 },
+    Workload { task: Task::Inference, batch_size: 1 },
+    Workload { task: Task::Inference, batch_size: 1000 },
+    Workload { task: Task::Pgd, batch_size: 100 },
+];
+
+/// A network with images for it.
+pub struct Subject {
+    /// Its untrained weights.
+    pub model: Model,
+    data: Dataset,
+}
+
+impl Subject {
+    /// One of [`NETWORKS`] or a description file, on `data`. The untuned networks have shapes of
+    /// their own, and so get random images.
+    pub fn new(name: &str, data: &Dataset) -> Result<Self> {
+        let (description, data) = match UNTUNED.iter().find(|(untuned, ..)| *untuned == name) {
+            Some((_, shape, text)) => (Description::parse(text)?, random_data(*shape)?),
+            None => (Description::open(name)?, data.clone()),
+        };
+        let architecture = Architecture::new(&description, data.shape(), data.classes()?)?;
+        Ok(Self { model: Model::initial(&architecture, 0), data })
+    }
+}
+
+fn random_data(shape: Shape) -> Result<Dataset> {
+    let (mut random, count) = (ChaCha8Rng::seed_from_u64(0), 5000);
+    let pixels = (0..count * shape.size()).map(|_| random.random()).collect();
+    Dataset::new(
+        shape,
+        Pixels::Bytes(pixels),
+        Some((0..count as u32).map(|image| image % 10).collect()),
+    )
+}
+
+/// How fast a workload ran.
+#[derive(Clone, Debug, Serialize)]
+pub struct WorkloadTime {
+    /// Seconds for one batch.
+    pub seconds: f64,
+    /// Images of the data set.
+    pub images_per_second: f64,
+    /// The rate of its matrix products.
+    pub gflops: f64,
+    /// The length of its plan.
+    pub dispatches: usize,
+}
+
+impl Workload {
+    /// Such as `mixed-50`.
+    pub fn name(&self) -> String {
+        format!("{:?}-{}", self.task, self.batch_size).to_lowercase()
+    }
+
+    /// Checks the workload against the reference, and returns the plan for one batch.
+    pub fn checked_plan(&self, kernels: &Kernels, subject: &Subject) -> Result<Plan> {
+        let (needed, held) = (self.batch_size, subject.data.count());
+        ensure!(
+            needed <= held,
+            Mismatch,
+            "{} needs {needed} images, but the data has {held}",
+            self.name()
+        );
+        let network = Network::new(kernels, &subject.model)?;
+        match self.task {
+            Task::Standard => self.training(&network, subject, Method::Standard),
+            Task::Mixed => self.training(&network, subject, Method::Mixed),
+            Task::Inference | Task::Pgd => self.grading(&network, subject),
+        }
+    }
+
+    /// Times the plan from [`Workload::checked_plan`] for about `budget`.
+    pub fn time(&self, plan: &Plan, budget: Duration) -> Result<WorkloadTime> {
+        let seconds = plan.time(budget)?;
+        let (images_per_second, gflops) =
+            (self.batch_size as f64 / seconds, plan.flops() as f64 / seconds / 1e9);
+        Ok(WorkloadTime { seconds, images_per_second, gflops, dispatches: plan.dispatch_count() })
+    }
+
+    fn training(
+        &self,
+        network: &Network,
+        Subject { model, data }: &Subject,
+        method: Method,
+    ) -> Result<Plan> {
+        let (gpu, size) = (network.gpu(), data.shape().size());
+        let training = Training { method, batch_size: self.batch_size, ..Training::default() };
+        let trainer = Trainer::new(network, data, std::slice::from_ref(&training))?;
+        trainer.step(CHECKED_IMAGES)?.run()?;
+
+        let (images, labels) =
+            (widen(&gpu.read(&trainer.pass().images)?), gpu.read::<u32>(&trainer.pass().labels)?);
+        let batch =
+            images.chunks(size).zip(labels).map(|(image, label)| (image.to_vec(), label as usize));
+        let (net, clock) = (Net::new(model), Clock::default());
+        let mut rows =
+            net.training_rows(&batch.take(CHECKED_IMAGES).collect::<Vec<_>>(), &training, clock);
+        for ((_, expected, _), found) in rows.iter_mut().zip(images.chunks(size)) {
+            // A gradient near zero may round to either sign, so the rest uses the device's images.
+            let differing =
+                expected.iter().zip(found).filter(|(a, b)| (*a - *b).abs() > 1e-6).count();
+            self.require("changed images", differing as f64 / size as f64, GRADIENT_TOLERANCE)?;
+            *expected = found.to_vec();
+        }
+        let expected = net.cross_entropy(&rows, Some(clock));
+        self.require(
+            "loss",
+            relative_error(&trainer.take_losses()?, &[expected.loss]),
+            FORWARD_TOLERANCE,
+        )?;
+        for (buffer, expected) in trainer.gradients().iter().zip(&expected.parameters) {
+            let found = widen(&gpu.read(buffer)?);
+            let distance: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+            let length: f64 = expected.iter().map(|slope| slope * slope).sum();
+            self.require("gradient", (distance / length).sqrt(), GRADIENT_TOLERANCE)?;
+        }
+        trainer.step(self.batch_size)
+    }
+
+    fn grading(&self, network: &Network, Subject { model, data }: &Subject) -> Result<Plan> {
+        let (gpu, attacking) = (network.gpu(), self.task == Task::Pgd);
+        let pass = if attacking {
+            Pass::new(network, self.batch_size)
+        } else {
+            Pass::forward_only(network, self.batch_size)
+        }?;
+        pass.load(&data.images(0..self.batch_size), &data.labels()?[..self.batch_size])?;
+        let clocks = Clocks::new(gpu, &[Clock::default()])?;
+        let budget = Budget { epsilons: &[DEFAULT_RADIUS], clip: true };
+        let plan = |batch| {
+            let attack =
+                attacking.then(|| Attack::Pgd.climb(40, None).plan(&pass, batch, budget, &clocks));
+            Ok(attack
+                .unwrap_or_else(|| Ok(Plan::new(gpu)))?
+                .then(pass.forward(batch, Mode::Inference)?))
+        };
+        let checked = CHECKED_IMAGES.min(self.batch_size);
+        plan(pass.batch().shortened(checked))?.run()?;
+
+        let (images, net) = (widen(&gpu.read(&pass.images)?), Net::new(model));
+        let expected: Vec<_> = images
+            .chunks(data.shape().size())
+            .take(checked)
+            .flat_map(|image| net.logits(image))
+            .collect();
+        let found = widen(&gpu.read(pass.scores().logits)?[..expected.len()]);
+        self.require("logits", relative_error(&found, &expected), FORWARD_TOLERANCE)?;
+        plan(pass.batch())
+    }
+
+    fn require(&self, what: &str, error: f64, tolerance: f64) -> Result<()> {
+        ensure!(
+            error <= tolerance,
+            Device,
+            "{}: the {what} and the reference's differ by {error:.1e}",
+            self.name()
+        );
+        Ok(())
+    }
+}

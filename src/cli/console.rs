@@ -1,0 +1,143 @@
+//! Results on standard output, and progress on standard error.
+
+use std::fmt::{self, Display};
+use std::io::{ErrorKind, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use comfy_table::{CellAlignment, Table, presets};
+use gibbon::Progress;
+use gibbon::gpu::Adapter;
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::flags::Global;
+
+/// Where there is no terminal for a bar, a line of progress comes this often.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What every result names, so that it can be matched.
+#[derive(Serialize)]
+pub struct Setup {
+    version: &'static str,
+    pub adapter: Adapter,
+    pub data: String,
+    pub images: usize,
+    preprocessing: &'static str,
+    pub epsilon: f32,
+    pub zeta: f32,
+    pub clip: bool,
+    pub seed: u64,
+}
+
+impl Setup {
+    /// For images that nothing changes.
+    pub fn new(adapter: &Adapter, data: String, images: usize) -> Self {
+        let (version, preprocessing) =
+            (env!("CARGO_PKG_VERSION"), "pixels in [0, 1], not normalised");
+        Self {
+            version,
+            adapter: adapter.clone(),
+            data,
+            images,
+            preprocessing,
+            epsilon: 0.0,
+            zeta: 0.0,
+            clip: true,
+            seed: 0,
+        }
+    }
+
+    pub fn changing(self, epsilon: f32, zeta: f32, clip: bool, seed: u64) -> Self {
+        Self { epsilon, zeta, clip, seed, ..self }
+    }
+}
+
+impl Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { adapter, data, images, preprocessing, epsilon, zeta, seed, .. } = self;
+        let clipping = if self.clip { "clipped to [0, 1]" } else { "not clipped" };
+        writeln!(f, "Adapter  {adapter}")?;
+        writeln!(f, "Data     {images} images of {data}; {preprocessing}")?;
+        writeln!(f, "Changes  ε = {epsilon}, ζ = {zeta}, {clipping}; seed {seed}")
+    }
+}
+
+/// Prints a result as JSON or as text.
+pub fn print(global: &Global, result: &(impl Serialize + Display)) -> Result<()> {
+    let text = if global.json { serde_json::to_string_pretty(result)? } else { result.to_string() };
+    match writeln!(std::io::stdout(), "{}", text.trim_end()) {
+        // The reader has seen enough, as `head` does.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write the result"),
+    }
+}
+
+/// A Markdown table whose first `text_columns` are text, and the others numbers.
+pub fn table(
+    header: &[&str],
+    text_columns: usize,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Table {
+    let mut table = Table::new();
+    table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    table
+        .column_iter_mut()
+        .skip(text_columns)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+/// Shows the library's progress events.
+pub struct Meter {
+    bar: ProgressBar,
+    task: String,
+    last_logged: Instant,
+}
+
+impl Meter {
+    /// An observer whose bar goes when it is dropped.
+    pub fn observer() -> impl FnMut(Progress) {
+        let mut meter =
+            Self { bar: ProgressBar::hidden(), task: String::new(), last_logged: Instant::now() };
+        move |progress| meter.show(progress)
+    }
+
+    fn show(&mut self, progress: Progress) {
+        match progress {
+            Progress::Training { epoch, done, total, loss } => {
+                self.advance("training", done, total, |rate| {
+                    format!("epoch {epoch}, loss {loss:.4}, {rate:.0} images/s")
+                });
+            }
+            Progress::Working { task, done, total } => {
+                self.advance(task, done, total, |_| format!("{done} of {total}"))
+            }
+            Progress::Downloading { url } => eprintln!("Downloading {url}"),
+            _ => {}
+        }
+    }
+
+    fn advance(&mut self, task: &str, done: usize, total: usize, message: impl Fn(f64) -> String) {
+        if self.task != task {
+            let style = ProgressStyle::with_template("{prefix} {wide_bar} {msg}, {eta} left");
+            self.bar = ProgressBar::new(total as u64)
+                .with_style(style.expect("the template is valid"))
+                .with_prefix(task.to_owned())
+                .with_position(done as u64)
+                .with_finish(ProgressFinish::AndClear);
+            self.bar.reset_eta();
+            self.task = task.to_owned();
+        }
+        self.bar.set_position(done as u64);
+        self.bar.set_message(message(self.bar.per_sec()));
+        if !std::io::stderr().is_terminal() && self.last_logged.elapsed() >= LOG_INTERVAL {
+            eprintln!("{task}: {}, {} left", self.bar.message(), HumanDuration(self.bar.eta()));
+            self.last_logged = Instant::now();
+        }
+    }
+}

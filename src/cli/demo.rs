@@ -1,0 +1,132 @@
+//! `gibbon demo`
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use gibbon::attack::Attack;
+use gibbon::data::{Dataset, SAMPLE_CREDIT, Split};
+use gibbon::evaluate::{Condition, Grades, Grading, changed_images, evaluate};
+use gibbon::model::{Architecture, Description, Method, Training};
+use gibbon::network::Network;
+use gibbon::train::train;
+use gibbon::{file, report};
+use serde::Serialize;
+
+use crate::console::{Meter, Setup, percent, print, table};
+use crate::eval::Scores;
+use crate::flags::Global;
+
+const METHODS: [Method; 3] = [Method::Standard, Method::Adversarial, Method::Mixed];
+const CONDITIONS: [Condition; 4] = [
+    Condition::Clean,
+    Condition::Noise,
+    Condition::Attack(Attack::Fgsm),
+    Condition::Attack(Attack::Pgd),
+];
+const PICTURED_DIGITS: usize = 7;
+
+#[derive(Args)]
+pub struct Demo {
+    /// The folder for the models and the picture
+    #[arg(long, value_name = "DIR", default_value = "gibbon-demo")]
+    out: PathBuf,
+    /// Decides every random number
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    setup: Setup,
+    models: Vec<Row>,
+    picture: String,
+}
+
+#[derive(Serialize)]
+struct Row {
+    method: Method,
+    model: String,
+    #[serde(flatten)]
+    scores: Scores,
+    #[serde(skip)]
+    grades: Grades,
+}
+
+impl Demo {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let Self { out, seed } = self;
+        let kernels = global.kernels()?;
+        let (paths, picture) = (
+            METHODS.map(|it| out.join(format!("{}.safetensors", it.name()))),
+            out.join("digits.png"),
+        );
+        file::create_folder(&out)?;
+        paths.iter().chain([&picture]).try_for_each(|path| file::check_writable(path))?;
+        let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
+        let architecture =
+            Architecture::new(&Description::open("small")?, data.shape(), data.classes()?)?;
+        let grading = Grading { seed, ..Grading::default() };
+        eprintln!("Three small networks learn {} digits of {SAMPLE_CREDIT}.", data.count());
+
+        let mut models = Vec::new();
+        for (method, path) in METHODS.into_iter().zip(paths) {
+            eprintln!("Training and grading: {}", method.name());
+            let training =
+                Training { method, epochs: 6, learning_rate: 3e-3, seed, ..Training::default() };
+            let model =
+                train(&kernels, &architecture, &data, &training, &mut Meter::observer())?.model;
+            model.save(&path)?;
+            let network = Network::new(&kernels, &model)?;
+            let grades =
+                evaluate(&network, &test, &grading, &mut Meter::observer())?.swap_remove(0);
+            if method == Method::Standard {
+                let digits = test.clone().first(PICTURED_DIGITS)?;
+                let rows = CONDITIONS[..3]
+                    .iter()
+                    .map(|&it| changed_images(&network, &digits, &grading, it));
+                report::save_grid(&picture, digits.shape(), &rows.collect::<Result<Vec<_>, _>>()?)?;
+            }
+            models.push(Row {
+                method,
+                model: path.display().to_string(),
+                scores: Scores::from(&grades),
+                grades,
+            });
+        }
+        let setup = Setup::new(kernels.gpu().adapter(), "sample (test)".into(), test.count());
+        let setup = setup.changing(grading.epsilon, grading.zeta, grading.clip, seed);
+        print(global, &Report { setup, models, picture: picture.display().to_string() })
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rows = self.models.iter().map(|Row { method, model, grades, .. }| {
+            let accuracies =
+                CONDITIONS.map(|it| grades.accuracy(it.name()).map_or(String::new(), percent));
+            [&[method.name().to_owned(), model.clone()][..], &accuracies].concat()
+        });
+        writeln!(
+            f,
+            "{}\n{}\n",
+            self.setup,
+            table(&["Training", "Saved as", "Clean", "Noise", "FGSM", "PGD"], 2, rows)
+        )?;
+        writeln!(
+            f,
+            "The paper's claim: adversarial training gains under FGSM but loses under plain noise,"
+        )?;
+        writeln!(
+            f,
+            "and a tenth of noisy images (mixed) wins that back. PGD shows what FGSM misses."
+        )?;
+        writeln!(
+            f,
+            "{} shows digits clean, noisy, and attacked by FGSM, from top to bottom.",
+            self.picture
+        )
+    }
+}

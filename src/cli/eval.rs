@@ -1,0 +1,181 @@
+//! `gibbon eval`
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use gibbon::attack::Attack;
+use gibbon::data::Split;
+use gibbon::evaluate::{Grade, Grades, Grading, evaluate};
+use gibbon::model::{DEFAULT_RADIUS, Model, parse_fraction};
+use gibbon::network::Network;
+use serde::Serialize;
+
+use crate::console::{Meter, Setup, percent, print, table};
+use crate::flags::{Data, Global};
+
+#[derive(Args)]
+pub struct Eval {
+    /// A model file
+    model: PathBuf,
+    /// The attacks to run. BIM and PGD take the first 1,000 images unless --limit is given
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Grading::default().attacks)]
+    attack: Vec<Attack>,
+    /// How far an attack may move each pixel, as in 0.25 or 8/255 (default: as the model trained)
+    #[arg(long, value_parser = parse_fraction)]
+    epsilon: Option<f32>,
+    /// How far noise moves each pixel (default: as the model trained)
+    #[arg(long, value_parser = parse_fraction)]
+    zeta: Option<f32>,
+    /// Let changed images leave the range 0 to 1
+    #[arg(long)]
+    no_clip: bool,
+    /// The steps of BIM and PGD
+    #[arg(long, default_value_t = Grading::default().steps)]
+    steps: usize,
+    /// Their size (default: 2.5 × epsilon / steps)
+    #[arg(long, value_parser = parse_fraction)]
+    step_size: Option<f32>,
+    /// PGD's random starts. An image must survive them all
+    #[arg(long, default_value_t = Grading::default().restarts)]
+    restarts: usize,
+    /// Decides the noise and the random starts
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Images at a time (default: what suits the adapter)
+    #[arg(long)]
+    batch_size: Option<usize>,
+    #[command(flatten)]
+    data: Data,
+}
+
+/// One model's grades, by condition.
+#[derive(Serialize)]
+pub struct Scores {
+    accuracy: BTreeMap<&'static str, f64>,
+    /// How many images each accuracy rests on.
+    graded_images: BTreeMap<&'static str, usize>,
+}
+
+impl From<&Grades> for Scores {
+    fn from(Grades(grades): &Grades) -> Self {
+        Self {
+            accuracy: grades.iter().map(|grade| (grade.name, grade.accuracy())).collect(),
+            graded_images: grades.iter().map(|grade| (grade.name, grade.correct.len())).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    setup: Setup,
+    model: String,
+    model_sha256: String,
+    steps: usize,
+    step_size: f32,
+    restarts: usize,
+    #[serde(flatten)]
+    scores: Scores,
+    #[serde(skip)]
+    grades: Grades,
+}
+
+impl Eval {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = Model::load(&self.model)?;
+        let (epsilon, zeta) = model
+            .training
+            .as_ref()
+            .map_or((DEFAULT_RADIUS, DEFAULT_RADIUS), |it| (it.epsilon, it.zeta));
+        let grading = Grading {
+            attacks: self.attack,
+            epsilon: self.epsilon.unwrap_or(epsilon),
+            zeta: self.zeta.unwrap_or(zeta),
+            clip: !self.no_clip,
+            steps: self.steps,
+            step_size: self.step_size,
+            restarts: self.restarts,
+            iterative_limit: self.data.limit.or(Grading::default().iterative_limit),
+            seed: self.seed,
+            batch_size: self.batch_size,
+        };
+        grading.check()?;
+        let (kernels, data) = (global.kernels()?, self.data.load(Split::Test)?);
+        let grades =
+            evaluate(&Network::new(&kernels, &model)?, &data, &grading, &mut Meter::observer())?
+                .swap_remove(0);
+
+        let setup =
+            Setup::new(kernels.gpu().adapter(), self.data.describe(Split::Test), data.count());
+        let report = Report {
+            setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, grading.seed),
+            model: self.model.display().to_string(),
+            model_sha256: model.fingerprint(),
+            steps: grading.steps,
+            step_size: Attack::Pgd
+                .climb(grading.steps, grading.step_size)
+                .step_size(grading.epsilon),
+            restarts: grading.restarts,
+            scores: Scores::from(&grades),
+            grades,
+        };
+        print(global, &report)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            setup,
+            model,
+            model_sha256,
+            steps,
+            step_size,
+            restarts,
+            grades: Grades(grades),
+            ..
+        } = self;
+        writeln!(f, "{setup}Model    {model} (weights {})\n", &model_sha256[..12])?;
+        let row = |grade: &Grade| {
+            vec![
+                grade.name.to_owned(),
+                percent(grade.accuracy()),
+                grade.count().to_string(),
+                grade.correct.len().to_string(),
+            ]
+        };
+        writeln!(
+            f,
+            "{}\n",
+            table(&["Images", "Accuracy", "Correct", "Of"], 1, grades.iter().map(row))
+        )?;
+        writeln!(
+            f,
+            "worst counts the images that are right in every row. A stronger attack may lower it."
+        )?;
+        let iterative: Vec<_> =
+            grades.iter().filter(|grade| ["bim", "pgd"].contains(&grade.name)).collect();
+        for Grade { name, correct } in &iterative {
+            let starts = if *name == "pgd" {
+                format!(" from {restarts} random start(s)")
+            } else {
+                String::new()
+            };
+            writeln!(f, "{name} took {steps} steps of {step_size}{starts}.")?;
+            if correct.len() < setup.images {
+                writeln!(
+                    f,
+                    "{name} and worst use the first {} images; --limit N takes N.",
+                    correct.len()
+                )?;
+            }
+        }
+        if iterative.is_empty() {
+            writeln!(f, "FGSM accuracy alone is not robustness: add --attack pgd.")?;
+        }
+        Ok(())
+    }
+}

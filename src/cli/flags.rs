@@ -1,0 +1,64 @@
+//! The flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use gibbon::data::{Dataset, Split};
+use gibbon::gpu::Gpu;
+use gibbon::kernel::Kernels;
+
+use crate::console::Meter;
+
+#[derive(Args)]
+#[command(next_help_heading = "Everywhere")]
+pub struct Global {
+    /// The GPU to use: its number in `gibbon adapters`, or part of its name
+    #[arg(long, global = true, env = "GIBBON_ADAPTER")]
+    pub adapter: Option<String>,
+    /// Print the result as one JSON document
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Global {
+    pub fn kernels(&self) -> Result<Kernels> {
+        Ok(Kernels::new(&Gpu::open(self.adapter.as_deref())?))
+    }
+}
+
+#[derive(Args)]
+pub struct Data {
+    /// mnist (downloaded once), sample (built in), a folder of IDX files, or an NPZ file
+    #[arg(long, value_name = "SOURCE", default_value = "mnist")]
+    pub data: PathBuf,
+    /// Which part of the data (default: train for training, otherwise test)
+    #[arg(long, value_enum)]
+    pub split: Option<Split>,
+    /// Take only the first N images
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+}
+
+impl Data {
+    /// The whole split, before `--limit`.
+    pub fn whole(&self, usual: Split) -> Result<Dataset> {
+        Ok(Dataset::open(&self.data, self.split.unwrap_or(usual), &mut Meter::observer())?)
+    }
+
+    pub fn limited(&self, data: Dataset) -> Result<Dataset> {
+        Ok(data.first(self.limit.unwrap_or(usize::MAX))?)
+    }
+
+    pub fn load(&self, usual: Split) -> Result<Dataset> {
+        self.limited(self.whole(usual)?)
+    }
+
+    /// Where the images came from. A single file has no splits.
+    pub fn describe(&self, usual: Split) -> String {
+        match self.data.is_file() {
+            true => self.data.display().to_string(),
+            false => format!("{} ({})", self.data.display(), self.split.unwrap_or(usual)),
+        }
+    }
+}

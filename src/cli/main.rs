@@ -1,0 +1,77 @@
+//! The command line: parse, call the library, print.
+
+mod bench;
+mod console;
+mod demo;
+mod eval;
+mod flags;
+mod machine;
+mod predict;
+mod train;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{Parser, Subcommand};
+
+/// Train and attack image classifiers on any GPU, with no CUDA and no Python
+#[derive(Parser)]
+#[command(name = "gibbon", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: flags::Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show the side effect of adversarial training, and its cure, on the built-in sample
+    Demo(demo::Demo),
+    /// Train a model
+    #[command(allow_negative_numbers = true)]
+    Train(train::Train),
+    /// Grade a model on clean, noisy and attacked images
+    #[command(allow_negative_numbers = true)]
+    Eval(eval::Eval),
+    /// Give the class, confidence and logits for each image
+    Predict(predict::Predict),
+    /// List the GPUs, best first
+    Adapters,
+    /// Check every kernel against the CPU reference
+    Verify,
+    /// Check, then time, the kernels and whole steps
+    Bench(bench::Bench),
+}
+
+fn main() -> ExitCode {
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // Mesa's device-select layer would print a harmless line that reads like a failure.
+        // SAFETY: no other thread exists yet.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
+    let Cli { command, global } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.kind() == ErrorKind::ValueValidation => {
+            eprintln!("{}", error.to_string().lines().next().unwrap_or_default());
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome = match command {
+        Command::Demo(demo) => demo.run(&global),
+        Command::Train(train) => train.run(&global),
+        Command::Eval(eval) => eval.run(&global),
+        Command::Predict(predict) => predict.run(&global),
+        Command::Adapters => machine::adapters(&global),
+        Command::Verify => machine::verify(&global),
+        Command::Bench(bench) => bench.run(&global),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::from(if matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_))) {
+        2
+    } else {
+        1
+    })
+}

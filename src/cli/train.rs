@@ -1,0 +1,98 @@
+//! `gibbon train`
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use gibbon::data::Split;
+use gibbon::model::{Architecture, Description, Training};
+use gibbon::train::{Epoch, train};
+use serde::Serialize;
+
+use crate::console::{Meter, Setup, print, table};
+use crate::flags::{Data, Global};
+
+#[derive(Args)]
+pub struct Train {
+    /// Where to save the model
+    #[arg(long, value_name = "FILE", default_value = "model.safetensors")]
+    out: PathBuf,
+    /// paper, small, mlp, or a description file
+    #[arg(long, default_value = "paper")]
+    arch: String,
+    /// The dropout rate (default: the architecture's)
+    #[arg(long, value_name = "RATE")]
+    dropout: Option<f32>,
+    #[command(flatten)]
+    training: Training,
+    #[command(flatten)]
+    data: Data,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    setup: Setup,
+    model: String,
+    model_sha256: String,
+    arch: String,
+    training: Training,
+    epochs: Vec<Epoch>,
+    images_per_second: f64,
+    /// Training always starts from the first weights.
+    resumed_from_step: usize,
+}
+
+impl Train {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let Self { out, arch, dropout, training, data: source } = self;
+        training.check()?;
+        let description = Description::open(&arch)?;
+        let description =
+            dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;
+        gibbon::file::check_writable(&out)?;
+        let kernels = global.kernels()?;
+        // The classes are those of the whole split, which the first few images may not all show.
+        let whole = source.whole(Split::Train)?;
+        let architecture = Architecture::new(&description, whole.shape(), whole.classes()?)
+            .context(arch.clone())?;
+        let data = source.limited(whole)?;
+
+        let trained = train(&kernels, &architecture, &data, &training, &mut Meter::observer())?;
+        trained.model.save(&out)?;
+        let setup =
+            Setup::new(kernels.gpu().adapter(), source.describe(Split::Train), data.count());
+        let report = Report {
+            setup: setup.changing(
+                training.epsilon,
+                training.zeta,
+                !training.no_clip,
+                training.seed,
+            ),
+            model: out.display().to_string(),
+            model_sha256: trained.model.fingerprint(),
+            arch,
+            training: training.resolved(),
+            epochs: trained.epochs,
+            images_per_second: trained.images_per_second,
+            resumed_from_step: 0,
+        };
+        print(global, &report)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { setup, model, arch, training, images_per_second, .. } = self;
+        let (method, alpha, beta) = (training.method.name(), training.alpha(), training.beta());
+        writeln!(
+            f,
+            "{setup}Training {arch}, {method} (α = {alpha}, β = {beta}), {images_per_second:.0} images/s\n"
+        )?;
+        let rows = self.epochs.iter().zip(1..).map(|(Epoch { loss, seconds }, number)| {
+            vec![number.to_string(), format!("{loss:.4}"), format!("{seconds:.1}")]
+        });
+        writeln!(f, "{}\n\nSaved {model}", table(&["Epoch", "Loss", "Seconds"], 0, rows))
+    }
+}

@@ -1,0 +1,47 @@
+//! Writing files whole or not at all.
+
+use std::io::Write;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::{Error, Result};
+
+/// Replaces the file at `path` in one step, so that a failure leaves what was there.
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    let mut draft = draft_beside(path)?;
+    let failed = |cause| cannot_write(path, cause);
+    draft.write_all(bytes).and_then(|()| draft.as_file().sync_all()).map_err(failed)?;
+    draft.persist(path).map_err(|refused| failed(refused.error))?;
+    Ok(())
+}
+
+/// Fails now if [`write`] would fail later for want of a folder or a permission.
+pub fn check_writable(path: &Path) -> Result<()> {
+    draft_beside(path).map(drop)
+}
+
+/// Makes a folder and its parents.
+pub fn create_folder(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path).map_err(|cause| cannot_write(path, cause))
+}
+
+fn draft_beside(path: &Path) -> Result<NamedTempFile> {
+    let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
+    if names_a_folder || (path.exists() && !path.is_file()) {
+        return Err(Error::file(path, "cannot write: this is a folder or a device, not a file"));
+    }
+    let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let folder = folder.unwrap_or(Path::new("."));
+    if !folder.is_dir() {
+        let cause = format!("cannot write: there is no folder {}", folder.display());
+        return Err(Error::file(path, cause));
+    }
+    // `File::create_new` honours the umask, where the default would be owner-only.
+    let draft = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name));
+    draft.map_err(|cause| cannot_write(path, cause))
+}
+
+fn cannot_write(path: &Path, cause: std::io::Error) -> Error {
+    Error::file(path, format!("cannot write: {cause}"))
+}

@@ -1,0 +1,99 @@
+//! Listing the adapters and choosing one.
+
+use std::fmt;
+
+use serde::Serialize;
+use wgpu::DeviceType;
+
+use crate::error::ensure;
+use crate::{Error, Result};
+
+/// A GPU, or a software stand-in for one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Adapter {
+    /// The name that the driver gives it.
+    pub name: String,
+    /// `vulkan`, `metal` or `dx12`.
+    pub backend: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// Whether the CPU does the work.
+    pub software: bool,
+}
+
+impl From<wgpu::AdapterInfo> for Adapter {
+    fn from(info: wgpu::AdapterInfo) -> Self {
+        Self {
+            name: info.name,
+            backend: info.backend.to_string(),
+            driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
+            software: info.device_type == DeviceType::Cpu,
+        }
+    }
+}
+
+impl fmt::Display for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.software { "software adapter" } else { "GPU" };
+        write!(f, "{} ({kind}, {})", self.name, self.backend)
+    }
+}
+
+/// Every adapter on this machine, best first.
+pub fn adapters() -> Result<Vec<Adapter>> {
+    Ok(ranked()?.iter().map(|adapter| adapter.get_info().into()).collect())
+}
+
+pub(super) fn select(wanted: Option<&str>) -> Result<wgpu::Adapter> {
+    let mut found = ranked()?;
+    let described: Vec<_> = found.iter().map(|a| Adapter::from(a.get_info()).to_string()).collect();
+    let index = wanted.map_or(Ok(0), |wanted| position(&described, wanted))?;
+    Ok(found.swap_remove(index))
+}
+
+fn position(described: &[String], wanted: &str) -> Result<usize> {
+    // Longer numbers are parts of names, such as 4090.
+    let index = match wanted.parse() {
+        Ok(index @ 0..100) => Some(index),
+        _ => described.iter().position(|text| text.to_lowercase().contains(&wanted.to_lowercase())),
+    };
+    let index = index.unwrap_or(usize::MAX);
+    let listed: Vec<_> = described.iter().enumerate().map(|(i, a)| format!("{i}: {a}")).collect();
+    ensure!(
+        index < described.len(),
+        Mismatch,
+        "no adapter matches '{wanted}'; this machine has {}",
+        listed.join(", ")
+    );
+    Ok(index)
+}
+
+fn ranked() -> Result<Vec<wgpu::Adapter>> {
+    let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
+    descriptor.flags = wgpu::InstanceFlags::empty();
+    let descriptor = descriptor.with_env();
+    let backends = descriptor.backends;
+    let instance = wgpu::Instance::new(descriptor);
+    let mut found = pollster::block_on(instance.enumerate_adapters(backends));
+    found.sort_by_key(|adapter| match adapter.get_info().device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu | DeviceType::Other => 2,
+        DeviceType::Cpu => 3,
+    });
+    if found.is_empty() { Err(Error::NoAdapter) } else { Ok(found) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::position;
+
+    #[test]
+    fn an_adapter_is_found_by_index_or_by_part_of_its_name() {
+        let described = ["GeForce RTX 4090 (GPU, vulkan)", "llvmpipe (software adapter, vulkan)"];
+        let described = described.map(String::from);
+        let find = |wanted| position(&described, wanted).ok();
+        assert_eq!(["1", "4090", "Software", "geforce"].map(find), [1, 0, 1, 0].map(Some));
+        assert_eq!(["2", "radeon"].map(find), [None, None]);
+    }
+}

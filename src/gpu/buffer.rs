@@ -1,0 +1,97 @@
+//! Device memory, and moving values in and out of it.
+
+use bytemuck::Pod;
+use wgpu::BufferUsages as Usages;
+
+use super::{Gpu, device_error};
+use crate::Result;
+use crate::error::ensure;
+
+/// Device memory that holds four-byte values. Clones refer to the same memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Buffer(wgpu::Buffer);
+
+impl Buffer {
+    /// How many four-byte values fit.
+    pub fn size(&self) -> usize {
+        self.0.size() as usize / 4
+    }
+
+    /// The wgpu buffer inside.
+    pub fn raw(&self) -> &wgpu::Buffer {
+        &self.0
+    }
+}
+
+/// Wraps the caller's own buffer. Kernels need the `STORAGE` usage, [`Gpu::read`] needs `COPY_SRC`
+/// and [`Gpu::write`] needs `COPY_DST`.
+impl From<wgpu::Buffer> for Buffer {
+    fn from(buffer: wgpu::Buffer) -> Self {
+        Self(buffer)
+    }
+}
+
+impl Gpu {
+    /// A buffer of `size` four-byte zeros.
+    pub fn zeros(&self, size: usize) -> Result<Buffer> {
+        let mebibytes = |values: usize| values.div_ceil(1 << 18);
+        ensure!(
+            size <= self.largest_buffer(),
+            Limit,
+            "this needs a buffer of {} MiB, but {} allows {} MiB: use a smaller batch or network",
+            mebibytes(size),
+            self.adapter.name,
+            mebibytes(self.largest_buffer())
+        );
+        self.allocate(size, Usages::STORAGE | Usages::COPY_SRC | Usages::COPY_DST)
+    }
+
+    /// A buffer that holds a copy of `values`.
+    pub fn upload<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
+        let buffer = self.zeros(size_of_val(values).div_ceil(4))?;
+        self.write(&buffer, 0, values)?;
+        Ok(buffer)
+    }
+
+    /// Overwrites part of a buffer, from the four-byte value at `offset` on. The write comes after
+    /// the plans that have run and before those that will.
+    pub fn write<T: Pod>(&self, buffer: &Buffer, offset: usize, values: &[T]) -> Result<()> {
+        let bytes: &[u8] = bytemuck::cast_slice(values);
+        let end = offset + bytes.len().div_ceil(4);
+        let size = buffer.size();
+        ensure!(end <= size, Mismatch, "write: {end} values don't fit a buffer of {size}");
+        let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
+        self.queue.write_buffer(&buffer.0, offset as u64 * 4, words);
+        if !tail.is_empty() {
+            let mut last = [0; 4];
+            last[..tail.len()].copy_from_slice(tail);
+            self.queue.write_buffer(&buffer.0, (end as u64 - 1) * 4, &last);
+        }
+        self.check()
+    }
+
+    /// Waits for all work so far, and copies a buffer's values to the host.
+    pub fn read<T: Pod>(&self, buffer: &Buffer) -> Result<Vec<T>> {
+        let staging = self.allocate(buffer.size(), Usages::MAP_READ | Usages::COPY_DST)?.0;
+        let bytes = buffer.0.size();
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        encoder.copy_buffer_to_buffer(&buffer.0, 0, &staging, 0, bytes);
+        self.queue.submit([encoder.finish()]);
+        // A failed mapping shows below, as a range that isn't mapped.
+        staging.map_async(wgpu::MapMode::Read, .., drop);
+        self.wait()?;
+        let mapped = staging.get_mapped_range(..).map_err(device_error)?;
+        Ok(bytemuck::pod_collect_to_vec(&mapped[..bytes as usize]))
+    }
+
+    pub(super) fn allocate(&self, size: usize, usage: Usages) -> Result<Buffer> {
+        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            // An empty buffer can't be bound.
+            size: size.max(1) as u64 * 4,
+            usage,
+            mapped_at_creation: false,
+        });
+        self.check().map(|()| Buffer(buffer))
+    }
+}

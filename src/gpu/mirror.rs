@@ -1,0 +1,104 @@
+//! Copies of buffers in textures.
+//!
+//! lavapipe reads a storage buffer lane by lane and value by value, but fetches whole texels of a
+//! storage texture with vector loads, and copies into one with `memcpy`. Reading through a mirror
+//! nearly doubles the speed of a matrix product there.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Mutex, PoisonError};
+
+use super::{Buffer, Gpu};
+
+/// Texels in a row. WebGPU's default limits allow a square of this side.
+pub(super) const MIRROR_ROW: usize = 8192;
+
+/// Textures by binding, values in a texel, and rows. A mirror is filled just before its dispatch,
+/// so all dispatches can share them.
+pub(super) type Textures = Mutex<HashMap<(usize, usize, usize), wgpu::Texture>>;
+
+/// A texture whose texels, row after row, hold a buffer's values.
+#[derive(Clone)]
+pub(super) struct Mirror {
+    buffer: Buffer,
+    texture: wgpu::Texture,
+    pub view: wgpu::TextureView,
+    /// Values in a texel: 1 or 4.
+    width: usize,
+    /// The texels that are copied.
+    texels: Range<usize>,
+}
+
+impl Mirror {
+    pub fn new(
+        gpu: &Gpu,
+        binding: usize,
+        buffer: &Buffer,
+        width: usize,
+        values: Range<usize>,
+    ) -> Self {
+        let texels = values.start / width..values.end / width;
+        let rows = texels.end.div_ceil(MIRROR_ROW).next_power_of_two();
+        let mut textures = gpu.textures.lock().unwrap_or_else(PoisonError::into_inner);
+        let texture = textures.entry((binding, width, rows)).or_insert_with(|| {
+            gpu.device.create_texture(&wgpu::TextureDescriptor {
+                label: None,
+                size: extent(MIRROR_ROW, rows),
+                mip_level_count: 1,
+                sample_count: 1,
+                dimension: wgpu::TextureDimension::D2,
+                format: format(width),
+                usage: wgpu::TextureUsages::STORAGE_BINDING | wgpu::TextureUsages::COPY_DST,
+                view_formats: &[],
+                texture_binding_view_dimension: None,
+            })
+        });
+        Self {
+            buffer: buffer.clone(),
+            texture: texture.clone(),
+            view: texture.create_view(&Default::default()),
+            width,
+            texels,
+        }
+    }
+
+    /// Copies the whole rows, and then the part of the last.
+    pub fn fill(&self, encoder: &mut wgpu::CommandEncoder) {
+        let (first, last) = (self.texels.start / MIRROR_ROW, self.texels.end / MIRROR_ROW);
+        let row_bytes = MIRROR_ROW * self.width * 4;
+        let pieces = [
+            (first, extent(MIRROR_ROW, last - first)),
+            (last, extent(self.texels.end % MIRROR_ROW, 1)),
+        ];
+        for (row, size) in pieces.into_iter().filter(|(_, size)| size.width * size.height > 0) {
+            let layout = wgpu::TexelCopyBufferLayout {
+                offset: (row * row_bytes) as u64,
+                bytes_per_row: Some(row_bytes as u32),
+                rows_per_image: None,
+            };
+            let origin = wgpu::Origin3d { y: row as u32, ..wgpu::Origin3d::ZERO };
+            encoder.copy_buffer_to_texture(
+                wgpu::TexelCopyBufferInfo { buffer: self.buffer.raw(), layout },
+                wgpu::TexelCopyTextureInfo { origin, ..self.texture.as_image_copy() },
+                size,
+            );
+        }
+    }
+}
+
+impl Gpu {
+    /// Whether a buffer can be read through a mirror with `width` values in a texel.
+    pub(crate) fn can_mirror(&self, buffer: &Buffer, width: usize) -> bool {
+        let side = self.device.limits().max_texture_dimension_2d as usize;
+        let fits = side >= MIRROR_ROW && buffer.size() / width <= MIRROR_ROW * MIRROR_ROW;
+        fits && buffer.raw().usage().contains(wgpu::BufferUsages::COPY_SRC)
+    }
+}
+
+pub(super) fn format(width: usize) -> wgpu::TextureFormat {
+    if width == 4 { wgpu::TextureFormat::Rgba32Float } else { wgpu::TextureFormat::R32Float }
+}
+
+fn extent(width: usize, height: usize) -> wgpu::Extent3d {
+    wgpu::Extent3d { width: width as u32, height: height as u32, depth_or_array_layers: 1 }
+}

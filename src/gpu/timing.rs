@@ -1,0 +1,112 @@
+//! How long a plan takes, as a whole and dispatch by dispatch.
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+
+use super::Plan;
+use super::plan::Bound;
+use crate::Result;
+use crate::error::ensure;
+
+/// Each figure is the median of this many samples.
+const SAMPLES: usize = 5;
+
+/// The time that a plan's dispatches with one label took on the device.
+#[derive(Clone, Debug, Serialize)]
+pub struct DispatchTime {
+    /// Their label.
+    pub label: String,
+    /// How many of them there are.
+    pub runs: usize,
+    /// The sum of their median times.
+    pub seconds: f64,
+    /// Their share of [`Plan::flops`].
+    pub flops: u64,
+}
+
+impl Plan {
+    /// Seconds for one run on the host's clock, with runs back to back: the median of five
+    /// samples that together take about `budget`, after a warm-up.
+    pub fn time(&self, budget: Duration) -> Result<f64> {
+        let seconds_each = |times: usize| -> Result<f64> {
+            let start = Instant::now();
+            self.run_times(times)?;
+            self.gpu.wait()?;
+            Ok(start.elapsed().as_secs_f64() / times as f64)
+        };
+        // Some drivers compile at the first run.
+        seconds_each(1)?;
+        let sample = budget.as_secs_f64() / SAMPLES as f64;
+        let mut times = 1;
+        while seconds_each(times)? * (times as f64) < sample / 2.0 {
+            times *= 2;
+        }
+        let samples: Result<_> = (0..SAMPLES).map(|_| seconds_each(times)).collect();
+        samples.map(median)
+    }
+
+    /// The time of each dispatch, from the device's timestamps.
+    pub fn profile(&self) -> Result<Vec<DispatchTime>> {
+        ensure!(
+            self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
+            Limit,
+            "{} has no timestamp queries, which a profile needs",
+            self.gpu.adapter.name
+        );
+        self.run()?;
+        let mut samples = vec![Vec::new(); self.dispatches.len()];
+        let per_set = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;
+        for _ in 0..SAMPLES {
+            for (part, samples) in self.dispatches.chunks(per_set).zip(samples.chunks_mut(per_set))
+            {
+                let times = self.time_each(part)?;
+                samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));
+            }
+        }
+        let mut rows: Vec<DispatchTime> = Vec::new();
+        for (Bound { label, flops, .. }, samples) in self.dispatches.iter().zip(samples) {
+            let index = rows.iter().position(|row| row.label == *label).unwrap_or_else(|| {
+                rows.push(DispatchTime { label: label.clone(), runs: 0, seconds: 0.0, flops: 0 });
+                rows.len() - 1
+            });
+            rows[index].runs += 1;
+            rows[index].seconds += median(samples);
+            rows[index].flops += flops;
+        }
+        Ok(rows)
+    }
+
+    fn time_each(&self, dispatches: &[Bound]) -> Result<Vec<f64>> {
+        let (gpu, count) = (&self.gpu, 2 * dispatches.len() as u32);
+        let descriptor =
+            wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
+        let query_set = gpu.device.create_query_set(&descriptor);
+        let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
+        let resolved = gpu.allocate(2 * count as usize, usage)?;
+        let mut encoder = gpu.device.create_command_encoder(&Default::default());
+        for (dispatch, index) in dispatches.iter().zip(0..) {
+            let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+                query_set: &query_set,
+                beginning_of_pass_write_index: Some(2 * index),
+                end_of_pass_write_index: Some(2 * index + 1),
+            });
+            let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+            dispatch.fill_mirrors(&mut encoder);
+            dispatch.record(&mut encoder.begin_compute_pass(&descriptor));
+        }
+        encoder.resolve_query_set(&query_set, 0..count, resolved.raw(), 0);
+        gpu.queue.submit([encoder.finish()]);
+        let seconds_per_tick = f64::from(gpu.queue.get_timestamp_period()) * 1e-9;
+        let ticks = gpu.read::<[u64; 2]>(&resolved)?;
+        Ok(ticks
+            .iter()
+            .map(|[start, end]| end.saturating_sub(*start) as f64 * seconds_per_tick)
+            .collect())
+    }
+}
+
+fn median(mut samples: Vec<f64>) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[samples.len() / 2]
+}

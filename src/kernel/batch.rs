@@ -1,0 +1,87 @@
+//! Which images a dispatch covers.
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::error::ensure;
+use crate::gpu::Dispatch;
+
+/// A run of images in buffers laid out as `[models][capacity]`, the same for every model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Batch {
+    models: usize,
+    capacity: usize,
+    first: usize,
+    images: usize,
+    /// The count that kernel variants are chosen for.
+    planned: usize,
+}
+
+impl Batch {
+    /// All of `images` images, for one model.
+    pub const fn of(images: usize) -> Self {
+        Self::new(1, images)
+    }
+
+    /// All of `capacity` images, for each of `models`.
+    pub const fn new(models: usize, capacity: usize) -> Self {
+        Self { models, capacity, first: 0, images: capacity, planned: capacity }
+    }
+
+    /// The `images` from `first` on, in the same buffers.
+    pub const fn range(self, first: usize, images: usize) -> Self {
+        Self { first, images, planned: images, ..self }
+    }
+
+    /// The first `images` of this batch. It keeps this batch's kernel variants, so a short last
+    /// batch compiles nothing.
+    pub const fn shortened(self, images: usize) -> Self {
+        Self { images, ..self }
+    }
+
+    /// The number of models.
+    pub const fn models(self) -> usize {
+        self.models
+    }
+
+    /// The images that the buffers hold for each model.
+    pub const fn capacity(self) -> usize {
+        self.capacity
+    }
+
+    /// The first image covered.
+    pub const fn first(self) -> usize {
+        self.first
+    }
+
+    /// The number of images covered.
+    pub const fn images(self) -> usize {
+        self.images
+    }
+
+    /// The values in a buffer that has `size` of them for each image.
+    pub const fn values(self, size: usize) -> usize {
+        self.models.saturating_mul(self.capacity).saturating_mul(size)
+    }
+
+    /// The part of such a buffer from the first value covered to the last.
+    pub(super) const fn span(self, size: usize) -> Range<usize> {
+        let last_model = self.models.saturating_sub(1) * self.capacity;
+        self.first * size..(last_model + self.first + self.images) * size
+    }
+
+    pub(super) const fn planned(self) -> usize {
+        self.planned
+    }
+
+    /// Gives `common/batch.wgsl` its arguments.
+    pub(super) fn describe(self, dispatch: Dispatch) -> Result<Dispatch> {
+        let Self { first, images, capacity, .. } = self;
+        ensure!(
+            first.saturating_add(images) <= capacity,
+            Mismatch,
+            "{images} images from {first} on don't fit a capacity of {capacity}"
+        );
+        Ok(dispatch.count("capacity", capacity).count("first", first).count("images", images))
+    }
+}

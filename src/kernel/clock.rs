@@ -1,0 +1,97 @@
+//! The counters that make one plan do something new at each replay.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{Batch, Kernels};
+use crate::Result;
+use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
+
+/// Where one model's run stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Clock {
+    /// The seed of its random numbers.
+    pub seed: u64,
+    /// The steps taken so far.
+    pub step: u32,
+    /// The place of the batch's first image in the data.
+    pub position: u32,
+}
+
+/// A [`Clock`] for each model, on the device.
+#[derive(Clone, Debug)]
+pub struct Clocks(Buffer);
+
+impl Clocks {
+    const WORDS: usize = size_of::<Clock>() / 4;
+
+    /// Puts these clocks on the device.
+    pub fn new(gpu: &Gpu, clocks: &[Clock]) -> Result<Self> {
+        gpu.upload(clocks).map(Self)
+    }
+
+    /// Sets every clock.
+    pub fn set(&self, gpu: &Gpu, clocks: &[Clock]) -> Result<()> {
+        gpu.write(&self.0, 0, clocks)
+    }
+
+    /// Waits for all work so far, and reads the clocks.
+    pub fn read(&self, gpu: &Gpu) -> Result<Vec<Clock>> {
+        gpu.read(&self.0)
+    }
+
+    /// The random numbers for one purpose.
+    pub fn random(&self, purpose: Purpose) -> Random {
+        Random { clocks: self.clone(), purpose }
+    }
+
+    pub(super) fn describe(&self, dispatch: Dispatch, models: usize) -> Dispatch {
+        dispatch.reads("clocks", &self.0, models * Self::WORDS)
+    }
+}
+
+/// What random numbers are for. Each purpose has a stream of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// The noise on images.
+    Noise,
+    /// An attack's random start.
+    Start,
+    /// The dropout layer with this index.
+    Dropout(usize),
+}
+
+impl Purpose {
+    pub(crate) fn code(self) -> u32 {
+        match self {
+            Self::Noise => 0,
+            Self::Start => 1,
+            Self::Dropout(layer) => 256 + layer as u32,
+        }
+    }
+}
+
+/// Random numbers that are a hash of the clock, the purpose, the image and the element.
+#[derive(Clone, Debug)]
+pub struct Random {
+    clocks: Clocks,
+    purpose: Purpose,
+}
+
+impl Random {
+    pub(super) fn describe(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
+        self.clocks
+            .describe(dispatch, batch.models())
+            .count("purpose", self.purpose.code() as usize)
+    }
+}
+
+impl Kernels {
+    /// Moves every clock on by one step and by `images` images.
+    pub fn tick(&self, clocks: &Clocks, images: usize) -> Result<Plan> {
+        let Clocks(buffer) = clocks;
+        let dispatch = Dispatch::new("tick", "ops/tick.wgsl").count("advance", images);
+        let models = Batch::new(buffer.size() / Clocks::WORDS, 1);
+        self.for_each(dispatch.writes("clocks", buffer, buffer.size()), models, 1, 1)
+    }
+}

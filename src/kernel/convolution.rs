@@ -1,0 +1,141 @@
+//! Convolutions, dense layers and matrix products, forward and backward.
+
+use super::product::{Problem, View};
+use super::{Batch, Kernels, Output, Sink, describe_window, width_for};
+use crate::error::ensure;
+use crate::gpu::{Buffer, Dispatch, Plan};
+use crate::model::{Convolution, Pooling, Window};
+use crate::{Result, Shape};
+
+/// With fewer input channels than this, an input gradient is too narrow to fill a tile.
+const NARROW: usize = 8;
+
+impl Kernels {
+    /// Convolves `input` with `parameters`, adds the bias, and applies `output`'s rule.
+    /// [`Convolution::dense`] and [`Convolution::matmul`] make this a matrix product.
+    pub fn convolve(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        input: &Buffer,
+        parameters: &Buffer,
+        output: &Output,
+    ) -> Result<Plan> {
+        let dispatch = describe(Dispatch::new("forward", "product.wgsl"), geometry)?;
+        let shape = geometry.output();
+        ensure!(
+            !output.rule.pool || Pooling::halving(shape).halves_exactly(),
+            Mismatch,
+            "convolve: a fused pool needs even sides, but the output is {shape}"
+        );
+        let size = if output.rule.pool { shape.size() / 4 } else { shape.size() };
+        let dispatch = output.describe(dispatch, batch, size)?.reads(
+            "biases",
+            parameters,
+            batch.models() * geometry.parameter_count(),
+        );
+        let width = width_for(&[geometry.group_outputs()]);
+        self.product(
+            dispatch,
+            Problem { view: View::Forward, geometry: *geometry, batch },
+            [input, parameters],
+            width,
+        )
+    }
+
+    /// The gradient of a convolution's input, from that of its output before any rule.
+    pub fn input_gradient(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        output_gradient: &Buffer,
+        parameters: &Buffer,
+        sink: &Sink,
+    ) -> Result<Plan> {
+        let dispatch = describe(Dispatch::new("input gradient", "product.wgsl"), geometry)?;
+        if let Some(unfolded) = self.worth_unfolding(geometry, batch) {
+            let patches = self.gpu.zeros(batch.values(unfolded.input.size()))?;
+            let product = self.input_gradient(
+                &unfolded,
+                batch,
+                output_gradient,
+                parameters,
+                &Sink::plain(&patches),
+            )?;
+            return Ok(product.then(self.fold(geometry, batch, &patches, sink)?));
+        }
+        let dispatch = sink.describe(dispatch, batch, geometry.input.size())?;
+        let problem = Problem { view: View::InputGradient, geometry: *geometry, batch };
+        self.product(
+            dispatch,
+            problem,
+            [output_gradient, parameters],
+            sink.width(geometry.group_inputs()),
+        )
+    }
+
+    /// The gradient of a convolution's weights and bias, summed over the batch, from that of its
+    /// output before any rule.
+    pub fn weight_gradient(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        input: &Buffer,
+        output_gradient: &Buffer,
+        parameter_gradient: &Buffer,
+    ) -> Result<Plan> {
+        let dispatch = describe(Dispatch::new("weight gradient", "product.wgsl"), geometry)?
+            .writes(
+                "parameter_gradient",
+                parameter_gradient,
+                batch.models() * geometry.parameter_count(),
+            );
+        let problem = Problem { view: View::WeightGradient, geometry: *geometry, batch };
+        self.product(
+            dispatch,
+            problem,
+            [input, output_gradient],
+            width_for(&[geometry.group_outputs()]),
+        )
+    }
+
+    /// The 1×1 convolution whose input is `geometry`'s patches. Its input gradient has a column for
+    /// every tap, and none of the zeros that a stride puts into the direct sum.
+    fn worth_unfolding(&self, geometry: &Convolution, batch: Batch) -> Option<Convolution> {
+        let input =
+            Shape { channels: geometry.groups * geometry.weight_rows(), ..geometry.output() };
+        let unfolded = Convolution { input, window: Window::square(1), ..*geometry };
+        let wasteful = geometry.group_inputs() < NARROW || geometry.window.stride != [1, 1];
+        let fits = unfolded.check().is_ok()
+            && batch.capacity() * input.size() <= self.gpu.largest_buffer();
+        (wasteful && fits && unfolded != *geometry).then_some(unfolded)
+    }
+
+    fn fold(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        patches: &Buffer,
+        sink: &Sink,
+    ) -> Result<Plan> {
+        let dispatch = describe(Dispatch::new("fold", "ops/fold.wgsl"), geometry)?;
+        let (dispatch, size) =
+            (dispatch.reads("patches", patches, patches.size()), geometry.input.size());
+        self.for_each(
+            sink.describe(dispatch, batch, size)?,
+            batch,
+            size,
+            sink.width(geometry.group_inputs()),
+        )
+    }
+}
+
+/// Gives `common/convolution.wgsl` its constants.
+fn describe(dispatch: Dispatch, geometry: &Convolution) -> Result<Dispatch> {
+    geometry.check()?;
+    Ok(describe_window(dispatch, geometry.window, geometry.input, geometry.output())
+        .constant("IN_CHANNELS", geometry.input.channels)
+        .constant("OUT_CHANNELS", geometry.out_channels)
+        .constant("GROUPS", geometry.groups)
+        .constant("BIAS_ROWS", geometry.bias.into()))
+}

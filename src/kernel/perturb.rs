@@ -1,0 +1,87 @@
+//! Changing images within an L∞ budget: noise, and the step of FGSM and PGD.
+
+use super::{Batch, Kernels, Random, width_for};
+use crate::Result;
+use crate::error::ensure;
+use crate::gpu::{Buffer, Dispatch, Plan};
+
+/// Images that may move within an L∞ ball round their originals.
+#[derive(Clone, Copy, Debug)]
+pub struct Ball<'a> {
+    /// The values in one image.
+    pub size: usize,
+    /// The centres.
+    pub originals: &'a Buffer,
+    /// The images that move.
+    pub images: &'a Buffer,
+    /// ε or ζ for each model.
+    pub radii: &'a Buffer,
+    /// Whether the images also stay in [0, 1].
+    pub clip: bool,
+}
+
+/// How noise is drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Noise {
+    /// Plus or minus the radius, with equal odds: the paper's noise.
+    Signs,
+    /// Anywhere in the ball: PGD's start.
+    Uniform,
+}
+
+/// One step along a gradient's sign, where sign(0) = 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Ascent<'a> {
+    /// Laid out like the images.
+    pub gradient: &'a Buffer,
+    /// Where the batch's gradients start. That is the batch's own first image, unless they were
+    /// taken on a copy elsewhere in the buffers.
+    pub gradient_first: usize,
+    /// The step's size for each model.
+    pub step_sizes: &'a Buffer,
+    /// If given, an image whose margin is above zero doesn't move. They lie like the gradients.
+    pub margins: Option<&'a Buffer>,
+}
+
+impl Kernels {
+    /// Sets the images to their originals plus noise.
+    pub fn add_noise(
+        &self,
+        batch: Batch,
+        ball: Ball,
+        noise: Noise,
+        random: &Random,
+    ) -> Result<Plan> {
+        let signs = noise == Noise::Signs;
+        let label = if signs { "sign noise" } else { "uniform noise" };
+        let dispatch = Dispatch::new(label, "ops/perturb.wgsl").flag("signs", signs);
+        self.perturb(random.describe(dispatch, batch), batch, ball)
+    }
+
+    /// Moves the images one step, and back into the ball. One step of the radius is FGSM.
+    pub fn ascend(&self, batch: Batch, ball: Ball, ascent: Ascent) -> Result<Plan> {
+        let (first, images, capacity) = (ascent.gradient_first, batch.images(), batch.capacity());
+        ensure!(
+            first.saturating_add(images) <= capacity,
+            Mismatch,
+            "ascend: {images} gradients from {first} on don't fit a capacity of {capacity}"
+        );
+        let mut dispatch = Dispatch::new("ascend", "ops/perturb.wgsl")
+            .count("gradient_first", first)
+            .reads("gradient", ascent.gradient, batch.values(ball.size))
+            .reads("step_sizes", ascent.step_sizes, batch.models());
+        if let Some(margins) = ascent.margins {
+            dispatch = dispatch.reads("margins", margins, batch.values(1));
+        }
+        self.perturb(dispatch, batch, ball)
+    }
+
+    fn perturb(&self, dispatch: Dispatch, batch: Batch, ball: Ball) -> Result<Plan> {
+        let dispatch = dispatch
+            .flag("clip", ball.clip)
+            .reads("originals", ball.originals, batch.values(ball.size))
+            .reads("radii", ball.radii, batch.models())
+            .writes("images", ball.images, batch.values(ball.size));
+        self.for_each(dispatch, batch, ball.size, width_for(&[ball.size]))
+    }
+}

@@ -1,0 +1,45 @@
+//! Trains and attacks image classifiers on any GPU. WGSL shaders on wgpu do all the arithmetic.
+//!
+//! ```
+//! use gibbon::data::{Dataset, Split};
+//! use gibbon::evaluate::{Grading, evaluate};
+//! use gibbon::model::{Architecture, Description, Training};
+//! use gibbon::{gpu::Gpu, kernel::Kernels, network::Network, train::train};
+//!
+//! let kernels = Kernels::new(&Gpu::new()?);
+//! let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
+//! let architecture = Architecture::new(&Description::open("mlp")?, data.shape(), data.classes()?)?;
+//! let training = Training { epochs: 2, learning_rate: 3e-3, ..Training::default() };
+//! let model = train(&kernels, &architecture, &data, &training, &mut |_| {})?.model;
+//!
+//! let network = Network::new(&kernels, &model)?;
+//! let grades = evaluate(&network, &test, &Grading::default(), &mut |_| {})?;
+//! assert!(grades[0].accuracy("clean") > Some(0.7));
+//! # Ok::<(), gibbon::Error>(())
+//! ```
+//!
+//! [`kernel`] has the operations themselves, on slices or on your own wgpu device and buffers.
+
+#![warn(missing_docs)]
+
+pub mod attack;
+pub mod bench;
+pub mod data;
+mod error;
+pub mod evaluate;
+pub mod file;
+pub mod gpu;
+pub mod kernel;
+pub mod model;
+pub mod network;
+mod progress;
+pub mod reference;
+#[cfg(feature = "pictures")]
+pub mod report;
+mod shape;
+pub mod train;
+
+pub use error::{Error, Result};
+pub use progress::{Observer, Progress};
+pub use shape::Shape;
+pub use wgpu;

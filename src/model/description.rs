@@ -1,0 +1,172 @@
+//! A network as users write it: a list of layers, with no sizes that follow from the data.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::Window;
+use crate::error::ensure;
+use crate::{Error, Result, Shape};
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("paper", include_str!("../../architectures/paper.toml")),
+    ("small", include_str!("../../architectures/small.toml")),
+    ("mlp", include_str!("../../architectures/mlp.toml")),
+];
+
+/// A list of layers. [`Architecture::new`](super::Architecture::new) fits it to a data set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Description {
+    #[serde(default)]
+    pub(super) initialization: Initialization,
+    pub(super) layers: Vec<Entry>,
+}
+
+/// How the first weights are drawn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Initialization {
+    /// He's normal distribution, and biases of zero. It suits any depth.
+    #[default]
+    FanIn,
+    /// A deviation of 0.1 cut at two deviations, and biases of 0.1. The paper's effect needs it.
+    Tutorial,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The layer that feeds this one, where that isn't the one before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+    #[serde(flatten)]
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "kebab-case", deny_unknown_fields)]
+pub(super) enum Kind {
+    Conv {
+        channels: usize,
+        kernel: Pair,
+        #[serde(default = "Pair::one")]
+        stride: Pair,
+        #[serde(default = "Pair::one")]
+        dilation: Pair,
+        #[serde(default)]
+        padding: Padding,
+        #[serde(default = "one")]
+        groups: usize,
+    },
+    Dense {
+        /// Left out, there is one for each class.
+        units: Option<usize>,
+    },
+    MaxPool {
+        kernel: Pair,
+        /// Left out, it equals the kernel.
+        stride: Option<Pair>,
+        #[serde(default)]
+        padding: Padding,
+    },
+    Relu {},
+    Dropout {
+        rate: f32,
+    },
+    Add {
+        with: String,
+    },
+}
+
+fn one() -> usize {
+    1
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a whole number, or two as [down, across]")]
+pub(super) enum Pair {
+    Both(usize),
+    Each([usize; 2]),
+}
+
+impl Pair {
+    fn one() -> Self {
+        Self::Both(1)
+    }
+
+    pub fn both(self) -> [usize; 2] {
+        match self {
+            Self::Both(size) => [size; 2],
+            Self::Each(sizes) => sizes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[serde(expecting = "expected a padding: \"same\", \"valid\", or one, two or four whole numbers")]
+pub(super) enum Padding {
+    #[default]
+    Valid,
+    Same,
+    #[serde(untagged)]
+    Symmetric(Pair),
+    #[serde(untagged)]
+    Sides([usize; 4]),
+}
+
+impl Padding {
+    pub fn applied(self, window: Window, input: Shape) -> Window {
+        match self {
+            Self::Valid => window,
+            Self::Same => window.with_same_padding(input),
+            Self::Symmetric(pair) => {
+                let [down, across] = pair.both();
+                Window { padding: [down, across, down, across], ..window }
+            }
+            Self::Sides(padding) => Window { padding, ..window },
+        }
+    }
+}
+
+impl Description {
+    /// A built-in description (`paper`, `small` or `mlp`), or else the TOML file at this path.
+    pub fn open(name: &str) -> Result<Self> {
+        if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+            return Self::parse(text);
+        }
+        let path = Path::new(name);
+        let text = std::fs::read_to_string(path).map_err(|cause| {
+            Error::file(path, format!("not paper, small, mlp or a readable description: {cause}"))
+        })?;
+        Self::parse(&text).map_err(|cause| Error::file(path, cause))
+    }
+
+    /// Reads a description from TOML.
+    pub fn parse(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|error| {
+            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+            Error::Mismatch(format!("line {line}: {}", error.message()))
+        })
+    }
+
+    /// Sets the rate of every dropout layer. If there is none, one goes before the last layer.
+    pub fn with_dropout(mut self, rate: f32) -> Result<Self> {
+        ensure!((0.0..1.0).contains(&rate), Setting, "dropout must lie in [0, 1), but is {rate}");
+        let mut found = false;
+        for entry in &mut self.layers {
+            if let Kind::Dropout { rate: old } = &mut entry.kind {
+                (*old, found) = (rate, true);
+            }
+        }
+        if let (false, true, Some(last)) = (found, rate != 0.0, self.layers.last_mut()) {
+            let dropout =
+                Entry { name: None, from: last.from.take(), kind: Kind::Dropout { rate } };
+            self.layers.insert(self.layers.len() - 1, dropout);
+        }
+        Ok(self)
+    }
+}

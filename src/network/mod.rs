@@ -1,0 +1,104 @@
+//! Turning layers into forward and backward dispatches.
+
+mod pass;
+mod stage;
+
+pub use pass::{Gradients, Mode, Pass};
+use stage::Stage;
+
+use crate::Result;
+use crate::error::ensure;
+use crate::gpu::{Buffer, Gpu};
+use crate::kernel::Kernels;
+use crate::model::{Architecture, Model};
+
+/// One or more models of one architecture, on the device. Clones share the parameters.
+#[derive(Clone)]
+pub struct Network {
+    kernels: Kernels,
+    architecture: Architecture,
+    stages: Vec<Stage>,
+    parameters: Vec<Buffer>,
+    models: usize,
+}
+
+impl Network {
+    /// Puts one model on the device.
+    pub fn new(kernels: &Kernels, model: &Model) -> Result<Self> {
+        Self::of_many(kernels, std::slice::from_ref(model))
+    }
+
+    /// Puts models side by side, so that each dispatch serves them all.
+    pub fn of_many(kernels: &Kernels, models: &[Model]) -> Result<Self> {
+        ensure!(!models.is_empty(), Mismatch, "a network needs at least one model");
+        let architecture = models[0].architecture().clone();
+        ensure!(
+            models.iter().all(|model| *model.architecture() == architecture),
+            Mismatch,
+            "models in one network must have the same architecture"
+        );
+        let upload = |layer: usize| {
+            let rows: Vec<_> = models.iter().map(|model| &model.parameters()[layer][..]).collect();
+            kernels.gpu().upload(&rows.concat())
+        };
+        Ok(Self {
+            kernels: kernels.clone(),
+            stages: stage::fuse(&architecture),
+            parameters: (0..architecture.weighted().count()).map(upload).collect::<Result<_>>()?,
+            architecture,
+            models: models.len(),
+        })
+    }
+
+    /// Waits for all work so far, and copies the models to the host.
+    pub fn download(&self) -> Result<Vec<Model>> {
+        let mut models = vec![Vec::new(); self.models];
+        for buffer in &self.parameters {
+            let values = self.gpu().read::<f32>(buffer)?;
+            let rows = values.chunks(values.len() / self.models);
+            models.iter_mut().zip(rows).for_each(|(layers, row)| layers.push(row.to_vec()));
+        }
+        models.into_iter().map(|layers| Model::new(self.architecture.clone(), layers)).collect()
+    }
+
+    /// The kernels that it runs on.
+    pub fn kernels(&self) -> &Kernels {
+        &self.kernels
+    }
+
+    /// The device that it lives on.
+    pub fn gpu(&self) -> &Gpu {
+        self.kernels.gpu()
+    }
+
+    /// Its layers and shapes.
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    /// The number of models.
+    pub fn models(&self) -> usize {
+        self.models
+    }
+
+    /// A buffer for each of [`Architecture::weighted`], with every model's parameters.
+    pub fn parameters(&self) -> &[Buffer] {
+        &self.parameters
+    }
+
+    /// How many of `images` to take at once: as many as wanted, or else as suit the adapter, and
+    /// never more than fit it.
+    pub fn batch_size(&self, images: usize, wanted: Option<usize>) -> Result<usize> {
+        ensure!(wanted != Some(0), Setting, "the batch size must be at least 1");
+        let tensors = 0..=self.architecture.layers().len();
+        let largest =
+            tensors.map(|tensor| self.architecture.shape(tensor).size()).max().unwrap_or(1);
+        let fitting = |values: usize| values / (largest * self.models);
+        // A CPU gains nothing from a batch that outgrows its caches.
+        let ample = if self.gpu().adapter().software { 1 << 22 } else { 1 << 26 };
+        let size = wanted.unwrap_or(fitting(ample).min(2000));
+        let size = size.min(fitting(self.gpu().largest_buffer())).clamp(1, images);
+        // Even batches keep the last from being nearly empty.
+        Ok(if wanted.is_some() { size } else { images.div_ceil(images.div_ceil(size)) })
+    }
+}

@@ -1,0 +1,77 @@
+//! Fusion: runs of layers that one kernel computes.
+
+use crate::Shape;
+use crate::model::{Architecture, Convolution, Operation, Pooling};
+
+/// The kernel at the heart of a stage.
+#[derive(Clone, Copy)]
+pub(super) enum Core {
+    /// A convolution or dense layer, with its place among the network's parameters.
+    Product(Convolution, usize),
+    MaxPool(Pooling),
+    /// One input as it is, or the sum of two.
+    Sum,
+}
+
+/// A kernel, and the layers after it that its output rule absorbs.
+#[derive(Clone)]
+pub(super) struct Stage {
+    pub name: String,
+    pub core: Core,
+    /// The stages that it reads. `None` is the image.
+    pub inputs: Vec<Option<usize>>,
+    pub pool: bool,
+    pub relu: bool,
+    /// The dropout layer's index and rate.
+    pub dropout: Option<(usize, f32)>,
+    pub output: Shape,
+}
+
+impl Stage {
+    /// Takes `operation` into the rule, if the rule's fixed order gives the same result.
+    /// ReLU commutes with the pool and with dropout; they don't with each other.
+    fn absorb(&mut self, layer: usize, operation: Operation) -> bool {
+        let may_pool =
+            matches!(self.core, Core::Product(..)) && !self.pool && self.dropout.is_none();
+        match operation {
+            Operation::Relu => self.relu = true,
+            Operation::Dropout(0.0) => {}
+            Operation::Dropout(rate) if self.dropout.is_none() => {
+                self.dropout = Some((layer, rate))
+            }
+            Operation::MaxPool(pooling) if may_pool && pooling.halves_exactly() => self.pool = true,
+            _ => return false,
+        }
+        true
+    }
+}
+
+pub(super) fn fuse(architecture: &Architecture) -> Vec<Stage> {
+    let mut stages: Vec<Stage> = Vec::new();
+    let mut makers: Vec<Option<usize>> = vec![None];
+    let mut weighted = 0..;
+    for (index, layer) in architecture.layers().iter().enumerate() {
+        let source = layer.inputs[0];
+        let sole_reader_of = makers[source].filter(|_| architecture.readers(source) == 1);
+        let absorber = sole_reader_of.filter(|&stage| stages[stage].absorb(index, layer.operation));
+        let maker = absorber.unwrap_or_else(|| {
+            let core = match layer.operation {
+                Operation::Convolution(geometry) | Operation::Dense(geometry) => {
+                    Core::Product(geometry, weighted.next().unwrap_or_default())
+                }
+                Operation::MaxPool(pooling) => Core::MaxPool(pooling),
+                Operation::Relu | Operation::Dropout(_) | Operation::Add => Core::Sum,
+            };
+            let inputs = layer.inputs.iter().map(|&tensor| makers[tensor]).collect();
+            let (name, output) = (layer.name.clone(), layer.output);
+            let mut stage =
+                Stage { name, core, inputs, pool: false, relu: false, dropout: None, output };
+            stage.absorb(index, layer.operation);
+            stages.push(stage);
+            stages.len() - 1
+        });
+        stages[maker].output = layer.output;
+        makers.push(Some(maker));
+    }
+    stages
+}

@@ -1,0 +1,35 @@
+//! What long calls tell their caller as they go. The library never prints.
+
+/// One report from a long call.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Progress<'a> {
+    /// Training has moved on.
+    Training {
+        /// The epoch under way, from 1.
+        epoch: usize,
+        /// The images trained on so far, over all epochs.
+        done: usize,
+        /// The images of all epochs.
+        total: usize,
+        /// The mean loss since the last report, over all models.
+        loss: f64,
+    },
+    /// Some other work has moved on.
+    Working {
+        /// What is being done.
+        task: &'a str,
+        /// Images or cases finished.
+        done: usize,
+        /// Images or cases in all.
+        total: usize,
+    },
+    /// A download starts.
+    Downloading {
+        /// From where.
+        url: &'a str,
+    },
+}
+
+/// Takes the reports of a long call. `&mut |_| {}` ignores them.
+pub type Observer<'a> = &'a mut dyn FnMut(Progress);

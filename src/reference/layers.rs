@@ -1,0 +1,129 @@
+//! Convolution and pooling.
+
+use super::add_to;
+use crate::Shape;
+use crate::model::{Convolution, Pooling, Window};
+
+/// Calls `visit(output pixel, tap, input pixel)` for every tap that lies inside the image.
+fn for_each_tap(
+    window: Window,
+    input: Shape,
+    output: Shape,
+    mut visit: impl FnMut(usize, usize, usize),
+) {
+    let place = |axis: usize, position: usize, tap: usize, side: usize| {
+        let padded = position * window.stride[axis] + tap * window.dilation[axis];
+        padded.checked_sub(window.padding[axis]).filter(|&place| place < side)
+    };
+    for pixel in 0..output.pixels() {
+        for tap in 0..window.taps() {
+            let row = place(0, pixel / output.width, tap / window.size[1], input.height);
+            let column = place(1, pixel % output.width, tap % window.size[1], input.width);
+            if let (Some(row), Some(column)) = (row, column) {
+                visit(pixel, tap, row * input.width + column);
+            }
+        }
+    }
+}
+
+/// Calls `visit(input, parameter, output)` with the three indices of every multiplication.
+fn for_each_product(geometry: &Convolution, mut visit: impl FnMut(usize, usize, usize)) {
+    let (inputs, outputs) = (geometry.group_inputs(), geometry.group_outputs());
+    for_each_tap(
+        geometry.window,
+        geometry.input,
+        geometry.output(),
+        |output_pixel, tap, input_pixel| {
+            for channel in 0..geometry.input.channels {
+                let (group, weight_row) = (channel / inputs, tap * inputs + channel % inputs);
+                for filter in group * outputs..(group + 1) * outputs {
+                    visit(
+                        input_pixel * geometry.input.channels + channel,
+                        weight_row * geometry.out_channels + filter,
+                        output_pixel * geometry.out_channels + filter,
+                    );
+                }
+            }
+        },
+    );
+}
+
+fn first_bias(geometry: &Convolution) -> usize {
+    geometry.weight_rows() * geometry.out_channels
+}
+
+/// A convolution with its bias.
+pub fn convolve(geometry: &Convolution, input: &[f64], parameters: &[f64]) -> Vec<f64> {
+    let mut output = vec![0.0; geometry.output().size()];
+    for pixel in output.chunks_mut(geometry.out_channels) {
+        add_to(pixel, &parameters[first_bias(geometry)..]);
+    }
+    for_each_product(geometry, |i, p, o| output[o] += input[i] * parameters[p]);
+    output
+}
+
+/// The gradient of a convolution's input.
+pub fn input_gradient(
+    geometry: &Convolution,
+    output_gradient: &[f64],
+    parameters: &[f64],
+) -> Vec<f64> {
+    let mut gradient = vec![0.0; geometry.input.size()];
+    for_each_product(geometry, |i, p, o| gradient[i] += output_gradient[o] * parameters[p]);
+    gradient
+}
+
+/// Adds one image's share of the gradient of a convolution's parameters to `gradient`.
+pub fn weight_gradient(
+    geometry: &Convolution,
+    input: &[f64],
+    output_gradient: &[f64],
+    gradient: &mut [f64],
+) {
+    for pixel in output_gradient.chunks(geometry.out_channels) {
+        add_to(&mut gradient[first_bias(geometry)..], pixel);
+    }
+    for_each_product(geometry, |i, p, o| gradient[p] += input[i] * output_gradient[o]);
+}
+
+/// Calls `visit(input, tap, output)` for every value that a pool looks at.
+fn for_each_candidate(pooling: &Pooling, mut visit: impl FnMut(usize, usize, usize)) {
+    let channels = pooling.input.channels;
+    for_each_tap(
+        pooling.window,
+        pooling.input,
+        pooling.output(),
+        |output_pixel, tap, input_pixel| {
+            (0..channels).for_each(|channel| {
+                visit(input_pixel * channels + channel, tap, output_pixel * channels + channel)
+            });
+        },
+    );
+}
+
+/// The maxima, and the first tap that holds each.
+pub fn max_pool(pooling: &Pooling, input: &[f64]) -> (Vec<f64>, Vec<usize>) {
+    let size = pooling.output().size();
+    let (mut maxima, mut winners) = (vec![f64::NEG_INFINITY; size], vec![0; size]);
+    for_each_candidate(pooling, |i, tap, o| {
+        if input[i] > maxima[o] {
+            (maxima[o], winners[o]) = (input[i], tap);
+        }
+    });
+    (maxima, winners)
+}
+
+/// The gradient of a max-pool's input.
+pub fn max_pool_gradient(
+    pooling: &Pooling,
+    output_gradient: &[f64],
+    winners: &[usize],
+) -> Vec<f64> {
+    let mut gradient = vec![0.0; pooling.input.size()];
+    for_each_candidate(pooling, |i, tap, o| {
+        if winners[o] == tap {
+            gradient[i] += output_gradient[o];
+        }
+    });
+    gradient
+}

@@ -1,0 +1,51 @@
+//! The mathematics in plain `f64` loops, one image at a time, with the kernels' layouts.
+//! Only tests, `verify` and `bench` use it.
+
+mod layers;
+mod network;
+mod steps;
+
+pub use layers::{convolve, input_gradient, max_pool, max_pool_gradient, weight_gradient};
+pub use network::{Backward, Net};
+pub use steps::{Adam, Ball, cross_entropy, dropout_factors, log_odds, random};
+
+/// `f32` values as `f64`.
+pub fn widen(values: &[f32]) -> Vec<f64> {
+    values.iter().copied().map(f64::from).collect()
+}
+
+/// The largest difference, as a share of the largest expected value. A NaN, or a difference in
+/// length, makes it infinite.
+pub fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
+    let largest = |values: &mut dyn Iterator<Item = f64>| {
+        values.fold(
+            0.0,
+            |largest: f64, value| {
+                if value.is_nan() { f64::INFINITY } else { largest.max(value.abs()) }
+            },
+        )
+    };
+    let difference =
+        largest(&mut found.iter().zip(expected).map(|(found, expected)| found - expected));
+    if found.len() != expected.len() || difference.is_infinite() {
+        return f64::INFINITY;
+    }
+    difference / largest(&mut expected.iter().copied()).max(f64::MIN_POSITIVE)
+}
+
+fn add_to(total: &mut [f64], part: &[f64]) {
+    total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::relative_error;
+
+    #[test]
+    fn nan_and_missing_values_never_pass() {
+        assert_eq!(relative_error(&[1.0, 4.5], &[1.0, 4.0]), 0.125);
+        assert_eq!(relative_error(&[f64::NAN, 4.0], &[1.0, 4.0]), f64::INFINITY);
+        assert_eq!(relative_error(&[1.0, 4.0], &[f64::NAN, 4.0]), f64::INFINITY);
+        assert_eq!(relative_error(&[1.0], &[1.0, 4.0]), f64::INFINITY);
+    }
+}

@@ -1,0 +1,161 @@
+//! Whole networks, layer by layer, with nothing fused.
+
+use super::{Ball, add_to, cross_entropy, dropout_factors, layers, log_odds, random, widen};
+use crate::kernel::{Clock, Noise, Purpose};
+use crate::model::{Architecture, Model, Operation, Training};
+
+/// A model in `f64`.
+#[derive(Clone, Debug)]
+pub struct Net {
+    architecture: Architecture,
+    /// As in [`Model::parameters`].
+    pub parameters: Vec<Vec<f64>>,
+}
+
+/// A loss and its gradients.
+#[derive(Clone, Debug)]
+pub struct Backward {
+    /// The weighted sum over the images.
+    pub loss: f64,
+    /// For the last image.
+    pub image: Vec<f64>,
+    /// For the parameters.
+    pub parameters: Vec<Vec<f64>>,
+}
+
+/// Dropout is on where there is a clock, and the image's row in its pass.
+type Dropping = Option<(Clock, usize)>;
+
+impl Net {
+    /// A copy of `model`.
+    pub fn new(model: &Model) -> Self {
+        let parameters = model.parameters().iter().map(|values| widen(values)).collect();
+        Self { architecture: model.architecture().clone(), parameters }
+    }
+
+    /// The logits of one image, with dropout off.
+    pub fn logits(&self, image: &[f64]) -> Vec<f64> {
+        self.forward(image, None).pop().unwrap_or_default()
+    }
+
+    /// The cross-entropy of weighted, labelled images. With a clock, dropout is on.
+    pub fn cross_entropy(&self, rows: &[(f64, Vec<f64>, usize)], clock: Option<Clock>) -> Backward {
+        let mut total = self.zero();
+        for (row, (weight, image, label)) in rows.iter().enumerate() {
+            self.differentiate(image, clock.map(|clock| (clock, row)), &mut total, |logits| {
+                let (loss, gradient) = cross_entropy(logits, *label);
+                (weight * loss, gradient.iter().map(|slope| weight * slope).collect())
+            });
+        }
+        total
+    }
+
+    /// The image that FGSM makes.
+    pub fn fgsm(&self, ball: Ball, label: usize) -> Vec<f64> {
+        let mut backward = self.zero();
+        self.differentiate(ball.original, None, &mut backward, |logits| log_odds(logits, label));
+        ball.ascend(ball.original, &backward.image, ball.radius)
+    }
+
+    /// The rows of a training step's loss: the clean, adversarial and noisy copies of `batch`.
+    pub fn training_rows(
+        &self,
+        batch: &[(Vec<f64>, usize)],
+        training: &Training,
+        clock: Clock,
+    ) -> Vec<(f64, Vec<f64>, usize)> {
+        let mut rows = Vec::new();
+        let weights = [training.clean_weight(), training.alpha(), training.beta()];
+        for (term, weight) in weights.into_iter().enumerate().filter(|(_, weight)| *weight > 0.0) {
+            for (original, label) in batch {
+                let ball =
+                    |radius: f32| Ball { original, radius: radius.into(), clip: !training.no_clip };
+                let image = match term {
+                    0 => original.clone(),
+                    1 => self.fgsm(ball(training.epsilon), *label),
+                    _ => ball(training.zeta)
+                        .noisy(Noise::Signs, random(clock, Purpose::Noise, rows.len())),
+                };
+                rows.push((f64::from(weight) / batch.len() as f64, image, *label));
+            }
+        }
+        rows
+    }
+
+    fn zero(&self) -> Backward {
+        let parameters = self.parameters.iter().map(|values| vec![0.0; values.len()]).collect();
+        Backward { loss: 0.0, image: Vec::new(), parameters }
+    }
+
+    /// Every tensor, the image first.
+    fn forward(&self, image: &[f64], dropping: Dropping) -> Vec<Vec<f64>> {
+        let mut tensors = vec![image.to_vec()];
+        for (index, layer) in self.architecture.layers().iter().enumerate() {
+            let input = &tensors[layer.inputs[0]];
+            tensors.push(match layer.operation {
+                Operation::Convolution(geometry) | Operation::Dense(geometry) => layers::convolve(
+                    &geometry,
+                    input,
+                    &self.parameters[self.weighted_before(index)],
+                ),
+                Operation::MaxPool(pooling) => layers::max_pool(&pooling, input).0,
+                Operation::Relu => input.iter().map(|value| value.max(0.0)).collect(),
+                Operation::Dropout(rate) => dropped(input, rate, index, dropping),
+                Operation::Add => {
+                    input.iter().zip(&tensors[layer.inputs[1]]).map(|(a, b)| a + b).collect()
+                }
+            });
+        }
+        tensors
+    }
+
+    /// Adds one image's loss and gradients to `total`.
+    fn differentiate(
+        &self,
+        image: &[f64],
+        dropping: Dropping,
+        total: &mut Backward,
+        loss: impl Fn(&[f64]) -> (f64, Vec<f64>),
+    ) {
+        let tensors = self.forward(image, dropping);
+        let mut gradients: Vec<_> = tensors.iter().map(|tensor| vec![0.0; tensor.len()]).collect();
+        let last = tensors.len() - 1;
+        let (value, gradient) = loss(&tensors[last]);
+        (total.loss, gradients[last]) = (total.loss + value, gradient);
+        for (index, layer) in self.architecture.layers().iter().enumerate().rev() {
+            let (input, after) = (&tensors[layer.inputs[0]], &gradients[index + 1]);
+            let before = match layer.operation {
+                Operation::Convolution(geometry) | Operation::Dense(geometry) => {
+                    let own = self.weighted_before(index);
+                    layers::weight_gradient(&geometry, input, after, &mut total.parameters[own]);
+                    layers::input_gradient(&geometry, after, &self.parameters[own])
+                }
+                Operation::MaxPool(pooling) => {
+                    layers::max_pool_gradient(&pooling, after, &layers::max_pool(&pooling, input).1)
+                }
+                Operation::Relu => input
+                    .iter()
+                    .zip(after)
+                    .map(|(&value, &slope)| if value > 0.0 { slope } else { 0.0 })
+                    .collect(),
+                Operation::Dropout(rate) => dropped(after, rate, index, dropping),
+                Operation::Add => after.clone(),
+            };
+            layer.inputs.iter().for_each(|&tensor| add_to(&mut gradients[tensor], &before));
+        }
+        total.image = gradients.swap_remove(0);
+    }
+
+    fn weighted_before(&self, layer: usize) -> usize {
+        self.architecture.layers()[..layer]
+            .iter()
+            .filter(|layer| layer.convolution().is_some())
+            .count()
+    }
+}
+
+fn dropped(values: &[f64], rate: f32, layer: usize, dropping: Dropping) -> Vec<f64> {
+    let Some((clock, row)) = dropping else { return values.to_vec() };
+    let factors = dropout_factors(rate, random(clock, Purpose::Dropout(layer), row));
+    values.iter().zip(factors).map(|(value, factor)| value * factor).collect()
+}

@@ -1,0 +1,121 @@
+//! Losses, random numbers, changes to images, and the optimiser.
+
+use crate::kernel::{Clock, Noise, Purpose};
+
+/// Softmax cross-entropy, and its gradient for the logits.
+pub fn cross_entropy(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
+    let (normaliser, mut gradient) = softmax(logits);
+    gradient[label] = 0.0;
+    gradient[label] = -gradient.iter().sum::<f64>();
+    (normaliser - logits[label], gradient)
+}
+
+/// The best wrong logit minus the label's, and the gradient of the log-odds against the label.
+pub fn log_odds(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
+    let mut others = logits.to_vec();
+    others[label] = f64::NEG_INFINITY;
+    let (_, mut gradient) = softmax(&others);
+    gradient[label] = -1.0;
+    (largest(&others) - logits[label], gradient)
+}
+
+/// The logarithm of the normaliser, and the probabilities.
+fn softmax(logits: &[f64]) -> (f64, Vec<f64>) {
+    let top = largest(logits);
+    let normaliser = top + logits.iter().map(|logit| (logit - top).exp()).sum::<f64>().ln();
+    (normaliser, logits.iter().map(|logit| (logit - normaliser).exp()).collect())
+}
+
+fn largest(values: &[f64]) -> f64 {
+    values.iter().copied().fold(f64::NEG_INFINITY, f64::max)
+}
+
+/// The uniform numbers for each element of the image at `row` of a pass.
+pub fn random(clock: Clock, purpose: Purpose, row: usize) -> impl Iterator<Item = f64> {
+    fn scramble(mut x: u32) -> u32 {
+        x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
+        x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+        x ^ (x >> 16)
+    }
+    let Clock { seed, step, position } = clock;
+    let words = [seed as u32, (seed >> 32) as u32, purpose.code(), step, position + row as u32];
+    let key =
+        words.iter().fold(0, |key: u32, word| scramble((key ^ word).wrapping_add(0x9e37_79b9)));
+    (0..).map(move |element| f64::from(scramble(scramble(element) ^ key) >> 8) / f64::from(1 << 24))
+}
+
+/// What dropout multiplies each element by, given its uniform numbers.
+pub fn dropout_factors(rate: f32, draws: impl Iterator<Item = f64>) -> impl Iterator<Item = f64> {
+    let rate = f64::from(rate);
+    draws.map(move |draw| if draw < rate { 0.0 } else { 1.0 / (1.0 - rate) })
+}
+
+/// An L∞ ball round one image.
+#[derive(Clone, Copy, Debug)]
+pub struct Ball<'a> {
+    /// Its centre.
+    pub original: &'a [f64],
+    /// ε or ζ.
+    pub radius: f64,
+    /// Whether images also stay in [0, 1].
+    pub clip: bool,
+}
+
+impl Ball<'_> {
+    /// The original with noise made from these uniform numbers.
+    pub fn noisy(&self, noise: Noise, draws: impl Iterator<Item = f64>) -> Vec<f64> {
+        let offset = |draw: f64| match noise {
+            Noise::Signs if draw < 0.5 => -1.0,
+            Noise::Signs => 1.0,
+            Noise::Uniform => 2.0 * draw - 1.0,
+        };
+        self.confine(
+            self.original.iter().zip(draws).map(|(value, draw)| value + self.radius * offset(draw)),
+        )
+    }
+
+    /// `image` after a step along the gradient's sign.
+    pub fn ascend(&self, image: &[f64], gradient: &[f64], step: f64) -> Vec<f64> {
+        let sign = |slope: f64| if slope == 0.0 { 0.0 } else { slope.signum() };
+        self.confine(image.iter().zip(gradient).map(|(value, &slope)| value + step * sign(slope)))
+    }
+
+    fn confine(&self, image: impl Iterator<Item = f64>) -> Vec<f64> {
+        let boxed = image.map(|value| if self.clip { value.clamp(0.0, 1.0) } else { value });
+        let pairs = boxed.zip(self.original);
+        pairs
+            .map(|(value, original)| value.clamp(original - self.radius, original + self.radius))
+            .collect()
+    }
+}
+
+/// Adam's state for one tensor.
+#[derive(Clone, Debug)]
+pub struct Adam {
+    /// The steps taken.
+    pub steps: u32,
+    /// The running mean of the gradient.
+    pub means: Vec<f64>,
+    /// The running mean of its square.
+    pub variances: Vec<f64>,
+}
+
+impl Adam {
+    /// The state before the first step.
+    pub fn new(size: usize) -> Self {
+        Self { steps: 0, means: vec![0.0; size], variances: vec![0.0; size] }
+    }
+
+    /// Moves the parameters by one step.
+    pub fn step(&mut self, parameters: &mut [f64], gradient: &[f64], learning_rate: f64) {
+        self.steps += 1;
+        let correction = |decay: f64| 1.0 - decay.powf(self.steps.into());
+        let (for_mean, for_variance) = (correction(0.9), correction(0.999));
+        for (i, slope) in gradient.iter().enumerate() {
+            self.means[i] = 0.9 * self.means[i] + 0.1 * slope;
+            self.variances[i] = 0.999 * self.variances[i] + 0.001 * slope * slope;
+            let deviation = (self.variances[i] / for_variance).sqrt();
+            parameters[i] -= learning_rate * self.means[i] / for_mean / (deviation + 1e-8);
+        }
+    }
+}

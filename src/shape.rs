@@ -1,0 +1,70 @@
+//! The size of one image or activation, and the two orders its values come in.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The size of one image or activation.
+///
+/// Values are held channels last, `[height][width][channels]`, everywhere but in files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Shape {
+    /// Values for each pixel.
+    pub channels: usize,
+    /// Rows of pixels.
+    pub height: usize,
+    /// Columns of pixels.
+    pub width: usize,
+}
+
+impl Shape {
+    /// A shape, in PyTorch's order of arguments.
+    pub const fn new(channels: usize, height: usize, width: usize) -> Self {
+        Self { channels, height, width }
+    }
+
+    /// A vector: one pixel with `size` channels.
+    pub const fn flat(size: usize) -> Self {
+        Self::new(size, 1, 1)
+    }
+
+    /// Height times width.
+    pub const fn pixels(self) -> usize {
+        self.height.saturating_mul(self.width)
+    }
+
+    /// The number of values. It saturates, so that a limit catches an absurd shape.
+    pub const fn size(self) -> usize {
+        self.pixels().saturating_mul(self.channels)
+    }
+
+    /// Reorders images from `[channels][height][width]` to channels last.
+    pub fn to_channels_last<T: Copy>(self, images: &[T]) -> Vec<T> {
+        transpose_each(images, self.channels, self.pixels())
+    }
+
+    /// Reorders images from channels last to `[channels][height][width]`.
+    pub fn to_channels_first<T: Copy>(self, images: &[T]) -> Vec<T> {
+        transpose_each(images, self.pixels(), self.channels)
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}×{}×{}", self.channels, self.height, self.width)
+    }
+}
+
+/// Transposes each `rows` × `columns` matrix in `values`.
+pub(crate) fn transpose_each<T: Copy>(values: &[T], rows: usize, columns: usize) -> Vec<T> {
+    if rows == 1 || columns == 1 {
+        return values.to_vec();
+    }
+    let mut transposed = Vec::with_capacity(values.len());
+    for matrix in values.chunks_exact(rows * columns) {
+        for column in 0..columns {
+            transposed.extend(matrix[column..].iter().step_by(columns));
+        }
+    }
+    transposed
+}

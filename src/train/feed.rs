@@ -1,0 +1,73 @@
+//! A training set on the device, and the order in which each model sees it.
+
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
+
+use crate::Result;
+use crate::data::{Dataset, Pixels};
+use crate::gpu::{Buffer, Gpu, Plan};
+use crate::kernel::{Batch, Clocks, Gathered, Shard};
+use crate::network::Pass;
+
+pub(super) struct Feed {
+    shards: Vec<Shard>,
+    order: Buffer,
+    pub count: usize,
+}
+
+impl Feed {
+    pub fn new(gpu: &Gpu, data: &Dataset, models: usize) -> Result<Self> {
+        let (size, count) = (data.shape().size(), data.count());
+        let (pixels, value_bytes) = match data.pixels() {
+            Pixels::Bytes(bytes) => (&bytes[..], 1),
+            Pixels::Floats(floats) => (bytemuck::cast_slice(floats), 4),
+        };
+        // A shader counts a shard's values, and its labels, in 32 bits.
+        let per_shard = (gpu.largest_buffer() / size.next_multiple_of(4) * 4 / value_bytes).max(1);
+        let shards =
+            pixels.chunks(per_shard * size * value_bytes).zip(data.labels()?.chunks(per_shard));
+        let shards = shards.enumerate().map(|(index, (pixels, labels))| {
+            let (pixels, labels) = (gpu.upload(pixels)?, gpu.upload(labels)?);
+            Ok(Shard { first: index * per_shard, pixels, bytes: value_bytes == 1, labels })
+        });
+        Ok(Self {
+            shards: shards.collect::<Result<_>>()?,
+            order: gpu.zeros(models * count)?,
+            count,
+        })
+    }
+
+    /// Gives each model the order that its seed has for this epoch.
+    pub fn shuffle(&self, gpu: &Gpu, seeds: impl Iterator<Item = u64>, epoch: usize) -> Result<()> {
+        for (model, seed) in seeds.enumerate() {
+            gpu.write(&self.order, model * self.count, &order(self.count, seed, epoch))?;
+        }
+        Ok(())
+    }
+
+    /// Draws `images` images, and repeats them over `batch`.
+    pub fn plan(&self, pass: &Pass, batch: Batch, images: usize, clocks: &Clocks) -> Result<Plan> {
+        let network = pass.network();
+        let into = Gathered {
+            size: network.architecture().input().size(),
+            period: images,
+            images: &pass.images,
+            originals: &pass.originals,
+            labels: &pass.labels,
+        };
+        self.shards.iter().try_fold(Plan::new(network.gpu()), |plan, shard| {
+            Ok(plan.then(network.kernels().gather(batch, shard, &self.order, clocks, into)?))
+        })
+    }
+}
+
+/// The order in which a model with this seed sees `count` images, in the epoch counted from 0.
+pub fn order(count: usize, seed: u64, epoch: usize) -> Vec<u32> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    // Stream 0 drew the first weights.
+    random.set_stream(1 + epoch as u64);
+    let mut order: Vec<_> = (0..count as u32).collect();
+    order.shuffle(&mut random);
+    order
+}
