@@ -1,5 +1,11 @@
 {# Every shader starts here. The dispatch supplies the constants, the arguments, and `bind`, which
    holds the declaration of each buffer by name. #}
+{% if SIDE is defined %}
+enable f16;
+enable wgpu_cooperative_matrix;
+// naga takes whatever passes through a private variable to differ between invocations.
+diagnostic(off, derivative_uniformity);
+{% endif %}
 {% for name, value in constants | items %}
 const {{ name }} = {{ value }}u;
 {% endfor %}

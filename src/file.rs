@@ -1,8 +1,9 @@
-//! Writing files whole or not at all.
+//! Writing files whole or not at all, and where the cached ones go.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use etcetera::BaseStrategy;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
@@ -24,6 +25,16 @@ pub fn check_writable(path: &Path) -> Result<()> {
 /// Makes a folder and its parents.
 pub fn create_folder(path: &Path) -> Result<()> {
     std::fs::create_dir_all(path).map_err(|cause| cannot_write(path, cause))
+}
+
+/// The folder for downloads and tuning: `GIBBON_CACHE`, or else `gibbon` in the user's cache.
+pub fn cache() -> Result<PathBuf> {
+    if let Some(folder) = std::env::var_os("GIBBON_CACHE") {
+        return Ok(folder.into());
+    }
+    let folders = etcetera::choose_base_strategy()
+        .map_err(|cause| Error::Mismatch(format!("{cause}: set GIBBON_CACHE to a folder")))?;
+    Ok(folders.cache_dir().join("gibbon"))
 }
 
 fn draft_beside(path: &Path) -> Result<NamedTempFile> {

@@ -18,7 +18,7 @@ fn moved(image: u32, element: u32) -> Values {
     var step = step_sizes[model];
 {% if "margins" in bind %}
     // An image that already fools the model stays, so a later step can't undo the success.
-    step = select(step, 0.0, margins[slot(probe)] > 0.0);
+    step = select(step, 0.0, margins[slot(probe)] > args.enough);
 {% endif %}
     return current + step * sign(gradient[own_index(probe, element)]);
 }

@@ -1,7 +1,7 @@
 // For software adapters, where a subgroup is one SIMD register and a load costs as much as dozens
 // of multiplications. Each lane owns BLOCKS_DOWN blocks of rows across the whole tile. The lanes
 // share out the loading of B and pass it round by shuffles, so a tile loads every value once.
-{% set lanes = TILE_ROWS // 4 // BLOCKS_DOWN %}
+{% set lanes = INVOCATIONS %}
 
 @compute @workgroup_size({{ lanes }})
 fn main(

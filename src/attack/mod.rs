@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::error::{ensure, ensure_fraction};
 use crate::gpu::Plan;
-use crate::kernel::{Ascent, Batch, Clocks, Noise, Purpose};
+use crate::kernel::{Ascent, Batch, Clocks, Noise, Precision, Purpose};
 use crate::network::{Gradients, Mode, Pass};
 
 /// The attacks by name.
@@ -65,6 +65,15 @@ pub struct Budget<'a> {
     pub clip: bool,
 }
 
+/// A search counts an image as fooled above this margin, so that the verdict, which rounds
+/// differently, agrees.
+fn sure_margin(precision: Precision) -> f32 {
+    match precision {
+        Precision::F32 => 1e-3,
+        Precision::F16 => 0.1,
+    }
+}
+
 impl Climb {
     /// The fast gradient sign method.
     pub const FGSM: Self =
@@ -113,9 +122,9 @@ impl Climb {
                 gradient: &pass.image_gradient,
                 gradient_first: probe.first(),
                 step_sizes: &step_sizes,
-                margins: self.stop_when_fooled.then_some(&margins),
+                stop: self.stop_when_fooled.then_some((&margins, sure_margin(kernels.precision()))),
             };
-            let mode = Mode::Inference;
+            let mode = Mode::Search;
             Ok(pass
                 .forward(probe, mode)?
                 .then(kernels.log_odds(probe, pass.scores(), &margins, &pass.loss_sink(mode))?)

@@ -2,7 +2,7 @@
 
 use super::trials::{Fusion, Trial};
 use crate::Shape;
-use crate::kernel::{Batch, Noise, Schedule, Tiling};
+use crate::kernel::{Batch, Kernels, Noise, Tiling};
 use crate::model::{Convolution, Pooling, Window};
 
 const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
@@ -91,8 +91,8 @@ pub fn timed() -> Vec<Case> {
 }
 
 /// Every case for a schedule: the timed ones, awkward sizes, and each of its tilings.
-pub fn all(schedule: Schedule) -> Vec<Case> {
-    [timed(), products(), limits(), others(), tilings(schedule)].concat()
+pub fn all(kernels: &Kernels) -> Vec<Case> {
+    [timed(), products(), limits(), others(), tilings(kernels)].concat()
 }
 
 fn products() -> Vec<Case> {
@@ -172,15 +172,20 @@ fn others() -> Vec<Case> {
 }
 
 /// Each tiling on a layer that crosses its edges, alternately whole and split.
-fn tilings(schedule: Schedule) -> Vec<Case> {
+fn tilings(kernels: &Kernels) -> Vec<Case> {
     let geometry = same(Shape::new(36, 6, 6), 76, 2);
-    let cases = schedule.tilings().into_iter().enumerate().flat_map(|(index, tiling)| {
-        let views =
-            layer(&format!("tile {tiling}"), AWKWARD, geometry, POOLED, (geometry.input, RELU));
-        views.into_iter().zip(index..).map(move |(case, turn)| Case {
-            tiling: Some(Tiling { parts: [1, 9][turn % 2], ..tiling }),
-            ..case
-        })
-    });
+    let cases = kernels
+        .tilings()
+        .into_iter()
+        .filter(|tiling| tiling.schedule == kernels.schedule())
+        .enumerate()
+        .flat_map(|(index, tiling)| {
+            let views =
+                layer(&format!("{tiling}"), AWKWARD, geometry, POOLED, (geometry.input, RELU));
+            views.into_iter().zip(index..).map(move |(case, turn)| Case {
+                tiling: Some(Tiling { parts: [1, 9][turn % 2], ..tiling }),
+                ..case
+            })
+        });
     cases.collect()
 }

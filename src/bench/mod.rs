@@ -1,8 +1,10 @@
 //! Checking the kernels against the reference, and timing them.
 
+pub mod cache;
 pub mod cases;
 mod rig;
 mod trials;
+mod tune;
 pub mod workloads;
 
 use std::time::Duration;
@@ -10,15 +12,22 @@ use std::time::Duration;
 pub use cases::Case;
 use rig::Rig;
 use serde::Serialize;
+pub use tune::{Finding, tune};
 
 use crate::error::ensure;
 use crate::gpu::{Gpu, Plan};
-use crate::kernel::Kernels;
+use crate::kernel::{Kernels, Schedule};
 use crate::{Observer, Progress, Result};
 
 /// The most that a kernel may differ from the reference, as a share of its largest result.
-/// Rounding in a sum of 16,384 `f32` terms comes to about a fifth of this.
-pub const TOLERANCE: f64 = 2e-5;
+pub fn tolerance(schedule: Schedule) -> f64 {
+    match schedule {
+        // Rounding in a sum of 16,384 terms comes to about a fifth of this.
+        Schedule::Portable | Schedule::Subgroup { .. } => 2e-5,
+        // Each of two operands is rounded by up to 2⁻¹¹.
+        Schedule::Matrix { .. } => 1e-3,
+    }
+}
 
 /// How one case compared with the reference.
 #[derive(Clone, Debug, Serialize)]
@@ -29,7 +38,7 @@ pub struct Check {
     pub schedule: String,
     /// See [`relative_error`](crate::reference::relative_error). A touched guard makes it infinite.
     pub error: f64,
-    /// Whether that is within [`TOLERANCE`].
+    /// Whether that is within [`tolerance`].
     pub passed: bool,
 }
 
@@ -70,7 +79,7 @@ impl Case {
         let (name, schedule, error) =
             (self.name.clone(), kernels.schedule().to_string(), rig.error()?);
         Ok((
-            Check { name, schedule, error, passed: error <= TOLERANCE },
+            Check { name, schedule, error, passed: error <= tolerance(kernels.schedule()) },
             plan,
             rig.reference_seconds,
         ))
@@ -82,7 +91,7 @@ pub fn verify(gpu: &Gpu, observer: Observer) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     for kernels in Kernels::every_schedule(gpu) {
         let schedule = kernels.schedule();
-        let (task, cases) = (schedule.to_string(), cases::all(schedule));
+        let (task, cases) = (schedule.to_string(), cases::all(&kernels));
         for (index, case) in cases.iter().enumerate() {
             checks.push(case.check(&kernels)?);
             observer(Progress::Working { task: &task, done: index + 1, total: cases.len() });

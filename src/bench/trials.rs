@@ -371,16 +371,12 @@ fn ascend(kernels: &Kernels, rig: &mut Rig, size: usize, stop: bool, clip: bool)
     let (gradient, margins) =
         (rig.floats(elsewhere, size, [-0.2, 0.2])?, rig.floats(elsewhere, 1, [-1.0, 1.0])?);
     rig.expect(&images, |at| {
-        let step = if stop && margins.at(at)[0] > 0.0 { 0.0 } else { steps.at(at)[0] };
+        let step = if stop && margins.at(at)[0] > 0.25 { 0.0 } else { steps.at(at)[0] };
         centres.reference(at).ascend(images.at(at), gradient.at(at), step)
     });
-    let margins = stop.then_some(&margins.buffer);
-    let ascent = Ascent {
-        gradient: &gradient.buffer,
-        gradient_first: 0,
-        step_sizes: &steps.buffer,
-        margins,
-    };
+    let stop = stop.then_some((&margins.buffer, 0.25));
+    let ascent =
+        Ascent { gradient: &gradient.buffer, gradient_first: 0, step_sizes: &steps.buffer, stop };
     kernels.ascend(batch, centres.ball(&images), ascent)
 }
 

@@ -10,7 +10,7 @@ use crate::attack::{Attack, Budget};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Plan;
-use crate::kernel::{Clock, Clocks, Kernels};
+use crate::kernel::{Clock, Clocks, Kernels, Precision};
 use crate::model::{Architecture, DEFAULT_RADIUS, Description, Method, Model, Training};
 use crate::network::{Mode, Network, Pass};
 use crate::reference::{Net, relative_error, widen};
@@ -19,11 +19,15 @@ use crate::{Result, Shape};
 
 /// The images that are compared with the reference, through the full batch's kernel variants.
 const CHECKED_IMAGES: usize = 2;
-/// For a whole network's logits and loss.
-const FORWARD_TOLERANCE: f64 = 1e-4;
-/// For its gradients, in the L2 norm. Among millions of values, `f32` and `f64` now and then
-/// differ on a ReLU's sign or a pool's winner, which moves a gradient by up to a percent.
-const GRADIENT_TOLERANCE: f64 = 2e-2;
+
+/// The tolerances for a whole network's logits and loss, and for its gradients in the L2 norm.
+/// The second is wide because rounding now and then changes a ReLU's sign or a pool's winner.
+fn tolerances(precision: Precision) -> (f64, f64) {
+    match precision {
+        Precision::F32 => (1e-4, 2e-2),
+        Precision::F16 => (5e-3, 1e-1),
+    }
+}
 
 /// Networks that the kernels are not tuned on, with their inputs.
 const UNTUNED: [(&str, Shape, &str); 2] = [
@@ -117,8 +121,17 @@ impl Workload {
         format!("{:?}-{}", self.task, self.batch_size).to_lowercase()
     }
 
-    /// Checks the workload against the reference, and returns the plan for one batch.
+    /// The plan for one batch.
+    pub fn plan(&self, kernels: &Kernels, subject: &Subject) -> Result<Plan> {
+        self.prepare(kernels, subject, false)
+    }
+
+    /// The same, after checking the workload against the reference.
     pub fn checked_plan(&self, kernels: &Kernels, subject: &Subject) -> Result<Plan> {
+        self.prepare(kernels, subject, true)
+    }
+
+    fn prepare(&self, kernels: &Kernels, subject: &Subject, check: bool) -> Result<Plan> {
         let (needed, held) = (self.batch_size, subject.data.count());
         ensure!(
             needed <= held,
@@ -127,11 +140,17 @@ impl Workload {
             self.name()
         );
         let network = Network::new(kernels, &subject.model)?;
-        match self.task {
-            Task::Standard => self.training(&network, subject, Method::Standard),
-            Task::Mixed => self.training(&network, subject, Method::Mixed),
-            Task::Inference | Task::Pgd => self.grading(&network, subject),
+        let method = match self.task {
+            Task::Standard => Method::Standard,
+            Task::Mixed => Method::Mixed,
+            Task::Inference | Task::Pgd => return self.grading(&network, subject, check),
+        };
+        let training = Training { method, batch_size: self.batch_size, ..Training::default() };
+        let trainer = Trainer::new(&network, &subject.data, std::slice::from_ref(&training))?;
+        if check {
+            self.check_step(&trainer, &subject.model, &training)?;
         }
+        trainer.step(self.batch_size)
     }
 
     /// Times the plan from [`Workload::checked_plan`] for about `budget`.
@@ -142,15 +161,10 @@ impl Workload {
         Ok(WorkloadTime { seconds, images_per_second, gflops, dispatches: plan.dispatch_count() })
     }
 
-    fn training(
-        &self,
-        network: &Network,
-        Subject { model, data }: &Subject,
-        method: Method,
-    ) -> Result<Plan> {
-        let (gpu, size) = (network.gpu(), data.shape().size());
-        let training = Training { method, batch_size: self.batch_size, ..Training::default() };
-        let trainer = Trainer::new(network, data, std::slice::from_ref(&training))?;
+    fn check_step(&self, trainer: &Trainer, model: &Model, training: &Training) -> Result<()> {
+        let network = trainer.pass().network();
+        let (gpu, size) = (network.gpu(), model.architecture().input().size());
+        let (forward_tolerance, gradient_tolerance) = tolerances(network.kernels().precision());
         trainer.step(CHECKED_IMAGES)?.run()?;
 
         let (images, labels) =
@@ -159,30 +173,35 @@ impl Workload {
             images.chunks(size).zip(labels).map(|(image, label)| (image.to_vec(), label as usize));
         let (net, clock) = (Net::new(model), Clock::default());
         let mut rows =
-            net.training_rows(&batch.take(CHECKED_IMAGES).collect::<Vec<_>>(), &training, clock);
+            net.training_rows(&batch.take(CHECKED_IMAGES).collect::<Vec<_>>(), training, clock);
         for ((_, expected, _), found) in rows.iter_mut().zip(images.chunks(size)) {
             // A gradient near zero may round to either sign, so the rest uses the device's images.
             let differing =
                 expected.iter().zip(found).filter(|(a, b)| (*a - *b).abs() > 1e-6).count();
-            self.require("changed images", differing as f64 / size as f64, GRADIENT_TOLERANCE)?;
+            self.require("changed images", differing as f64 / size as f64, gradient_tolerance)?;
             *expected = found.to_vec();
         }
         let expected = net.cross_entropy(&rows, Some(clock));
         self.require(
             "loss",
             relative_error(&trainer.take_losses()?, &[expected.loss]),
-            FORWARD_TOLERANCE,
+            forward_tolerance,
         )?;
         for (buffer, expected) in trainer.gradients().iter().zip(&expected.parameters) {
             let found = widen(&gpu.read(buffer)?);
             let distance: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
             let length: f64 = expected.iter().map(|slope| slope * slope).sum();
-            self.require("gradient", (distance / length).sqrt(), GRADIENT_TOLERANCE)?;
+            self.require("gradient", (distance / length).sqrt(), gradient_tolerance)?;
         }
-        trainer.step(self.batch_size)
+        Ok(())
     }
 
-    fn grading(&self, network: &Network, Subject { model, data }: &Subject) -> Result<Plan> {
+    fn grading(
+        &self,
+        network: &Network,
+        Subject { model, data }: &Subject,
+        check: bool,
+    ) -> Result<Plan> {
         let (gpu, attacking) = (network.gpu(), self.task == Task::Pgd);
         let pass = if attacking {
             Pass::new(network, self.batch_size)
@@ -199,6 +218,9 @@ impl Workload {
                 .unwrap_or_else(|| Ok(Plan::new(gpu)))?
                 .then(pass.forward(batch, Mode::Inference)?))
         };
+        if !check {
+            return plan(pass.batch());
+        }
         let checked = CHECKED_IMAGES.min(self.batch_size);
         plan(pass.batch().shortened(checked))?.run()?;
 
@@ -209,7 +231,7 @@ impl Workload {
             .flat_map(|image| net.logits(image))
             .collect();
         let found = widen(&gpu.read(pass.scores().logits)?[..expected.len()]);
-        self.require("logits", relative_error(&found, &expected), FORWARD_TOLERANCE)?;
+        self.require("logits", relative_error(&found, &expected), tolerances(Precision::F32).0)?;
         plan(pass.batch())
     }
 

@@ -10,7 +10,7 @@ use gibbon::bench::workloads::{NETWORKS, Subject, WORKLOADS, Workload, WorkloadT
 use gibbon::bench::{KernelTime, cases};
 use gibbon::data::{Dataset, Split};
 use gibbon::gpu::{Adapter, DispatchTime};
-use gibbon::kernel::Kernels;
+use gibbon::kernel::{Kernels, Precision};
 use gibbon::model::Architecture;
 use gibbon::{Error, Progress};
 use serde::Serialize;
@@ -23,21 +23,60 @@ pub struct Bench {
     /// What to time: kernels, steps (all of them), or steps by name, such as mixed-50
     #[arg(long, value_delimiter = ',', default_value = "kernels,steps")]
     only: Vec<String>,
-    /// The networks for the steps: paper, small, mlp, cifar, strided, all, or description files
-    #[arg(long, value_delimiter = ',', default_value = "paper")]
-    arch: Vec<String>,
-    /// The images for the steps
-    #[arg(long, value_name = "SOURCE", default_value = "sample")]
-    data: PathBuf,
     /// About how long to time each row
     #[arg(long, default_value = "1", value_parser = parse_seconds)]
     seconds: Duration,
     /// Also time each dispatch of each step
     #[arg(long)]
     profile: bool,
+    #[command(flatten)]
+    work: Work,
 }
 
-fn parse_seconds(text: &str) -> Result<Duration> {
+/// What `bench` and `tune` run.
+#[derive(Args)]
+pub struct Work {
+    /// The networks for the steps: paper, small, mlp, cifar, strided, all, or description files
+    #[arg(long, value_delimiter = ',', default_value = "paper")]
+    arch: Vec<String>,
+    /// The images for the steps
+    #[arg(long, value_name = "SOURCE", default_value = "sample")]
+    data: PathBuf,
+    /// The arithmetic of training and of attacks
+    #[arg(long, value_enum, default_value_t)]
+    pub precision: Precision,
+}
+
+impl Work {
+    /// The workloads that `--only` names. It may also name `others`.
+    pub fn select(only: &[String], others: &[&str]) -> Result<Vec<Workload>> {
+        let mut known: Vec<_> =
+            others.iter().chain(&["steps"]).map(|name| name.to_string()).collect();
+        known.extend(WORKLOADS.map(|workload| workload.name()));
+        if let Some(unknown) = only.iter().find(|name| !known.contains(name)) {
+            return Err(Error::Setting(format!(
+                "--only takes {}, not {unknown}",
+                known.join(", ")
+            ))
+            .into());
+        }
+        let wanted = |workload: &Workload| {
+            only.iter().any(|name| name == "steps" || *name == workload.name())
+        };
+        Ok(WORKLOADS.into_iter().filter(wanted).collect())
+    }
+
+    pub fn subjects(&self) -> Result<Vec<(&str, Subject)>> {
+        let data = Dataset::open(&self.data, Split::Train, &mut Meter::observer())?;
+        let names = self
+            .arch
+            .iter()
+            .flat_map(|name| if name == "all" { NETWORKS.into() } else { vec![&**name] });
+        names.map(|name| Ok((name, Subject::new(name, &data)?))).collect()
+    }
+}
+
+pub fn parse_seconds(text: &str) -> Result<Duration> {
     Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
@@ -65,30 +104,21 @@ struct Step {
 
 impl Bench {
     pub fn run(self, global: &Global) -> Result<()> {
-        let known =
-            [vec!["kernels".to_owned(), "steps".to_owned()], WORKLOADS.map(|it| it.name()).into()]
-                .concat();
-        if let Some(unknown) = self.only.iter().find(|name| !known.contains(name)) {
-            return Err(Error::Setting(format!(
-                "--only takes {}, not {unknown}",
-                known.join(", ")
-            ))
-            .into());
-        }
-        let kernels = global.kernels()?;
-        let steps = self.time_steps(&kernels)?;
+        let workloads = Work::select(&self.only, &["kernels"])?;
+        let kernels = global.kernels()?.with_precision(self.work.precision)?;
+        let steps = self.time_steps(&kernels, &workloads)?;
         let report = Report {
             version: env!("CARGO_PKG_VERSION"),
             adapter: kernels.gpu().adapter().clone(),
             schedule: kernels.schedule().to_string(),
-            kernels: if self.wants("kernels") { self.time_kernels(&kernels)? } else { Vec::new() },
+            kernels: if self.only.iter().any(|name| name == "kernels") {
+                self.time_kernels(&kernels)?
+            } else {
+                Vec::new()
+            },
             steps,
         };
         print(global, &report)
-    }
-
-    fn wants(&self, name: &str) -> bool {
-        self.only.iter().any(|wanted| wanted == name)
     }
 
     fn time_kernels(&self, kernels: &Kernels) -> Result<Vec<KernelTime>> {
@@ -100,22 +130,11 @@ impl Bench {
         times.collect()
     }
 
-    fn time_steps(&self, kernels: &Kernels) -> Result<Vec<Step>> {
-        let mut observer = Meter::observer();
-        let data = Dataset::open(&self.data, Split::Train, &mut observer)?;
-        let names = self
-            .arch
-            .iter()
-            .flat_map(|name| if name == "all" { NETWORKS.into() } else { vec![&**name] });
-        let subjects =
-            names.map(|name| Ok((name, Subject::new(name, &data)?))).collect::<Result<Vec<_>>>()?;
-        let workloads: Vec<_> = WORKLOADS
-            .into_iter()
-            .filter(|it| self.wants("steps") || self.wants(&it.name()))
-            .collect();
+    fn time_steps(&self, kernels: &Kernels, workloads: &[Workload]) -> Result<Vec<Step>> {
+        let (subjects, mut observer) = (self.work.subjects()?, Meter::observer());
         let mut steps = Vec::new();
         for (network, subject) in &subjects {
-            for &workload in &workloads {
+            for &workload in workloads {
                 observer(Progress::Working {
                     task: "steps",
                     done: steps.len(),
@@ -136,7 +155,7 @@ impl Bench {
     }
 }
 
-fn milliseconds(seconds: f64) -> String {
+pub fn milliseconds(seconds: f64) -> String {
     format!("{:.4}", 1e3 * seconds)
 }
 

@@ -9,6 +9,7 @@ use clap::Args;
 use gibbon::attack::Attack;
 use gibbon::data::Split;
 use gibbon::evaluate::{Grade, Grades, Grading, evaluate};
+use gibbon::kernel::Precision;
 use gibbon::model::{DEFAULT_RADIUS, Model, parse_fraction};
 use gibbon::network::Network;
 use serde::Serialize;
@@ -47,6 +48,9 @@ pub struct Eval {
     /// Images at a time (default: what suits the adapter)
     #[arg(long)]
     batch_size: Option<usize>,
+    /// The arithmetic of the attacks' search. Verdicts are always f32
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
     #[command(flatten)]
     data: Data,
 }
@@ -74,6 +78,7 @@ struct Report {
     setup: Setup,
     model: String,
     model_sha256: String,
+    precision: Precision,
     steps: usize,
     step_size: f32,
     restarts: usize,
@@ -103,7 +108,8 @@ impl Eval {
             batch_size: self.batch_size,
         };
         grading.check()?;
-        let (kernels, data) = (global.kernels()?, self.data.load(Split::Test)?);
+        let (kernels, data) =
+            (global.kernels()?.with_precision(self.precision)?, self.data.load(Split::Test)?);
         let grades =
             evaluate(&Network::new(&kernels, &model)?, &data, &grading, &mut Meter::observer())?
                 .swap_remove(0);
@@ -113,6 +119,7 @@ impl Eval {
         let report = Report {
             setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, grading.seed),
             model: self.model.display().to_string(),
+            precision: kernels.precision(),
             model_sha256: model.fingerprint(),
             steps: grading.steps,
             step_size: Attack::Pgd

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use gibbon::bench::cache;
 use gibbon::data::{Dataset, Split};
 use gibbon::gpu::Gpu;
 use gibbon::kernel::Kernels;
@@ -22,7 +23,13 @@ pub struct Global {
 }
 
 impl Global {
+    /// With the variants that `gibbon tune` saved, if it has run.
     pub fn kernels(&self) -> Result<Kernels> {
+        let kernels = self.untuned_kernels()?;
+        Ok(kernels.with_tuning(cache::load(kernels.gpu().adapter())?))
+    }
+
+    pub fn untuned_kernels(&self) -> Result<Kernels> {
         Ok(Kernels::new(&Gpu::open(self.adapter.as_deref())?))
     }
 }

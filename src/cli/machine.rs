@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use anyhow::{Result, ensure};
-use gibbon::bench::{self, Check, TOLERANCE};
+use gibbon::bench::{self, Check};
 use gibbon::gpu::{self, Adapter};
 use serde::Serialize;
 
@@ -31,27 +31,17 @@ impl Display for Listing {
 #[derive(Serialize)]
 struct Verification {
     adapter: Adapter,
-    tolerance: f64,
     passed: usize,
     failed: usize,
     cases: Vec<Check>,
 }
 
 pub fn verify(global: &Global) -> Result<()> {
-    let gpu = global.kernels()?.gpu().clone();
+    let gpu = global.untuned_kernels()?.gpu().clone();
     let cases = bench::verify(&gpu, &mut Meter::observer())?;
     let passed = cases.iter().filter(|check| check.passed).count();
     let failed = cases.len() - passed;
-    print(
-        global,
-        &Verification {
-            adapter: gpu.adapter().clone(),
-            tolerance: TOLERANCE,
-            passed,
-            failed,
-            cases,
-        },
-    )?;
+    print(global, &Verification { adapter: gpu.adapter().clone(), passed, failed, cases })?;
     ensure!(
         failed == 0,
         "{failed} kernel cases are wrong on {}: don't trust its results",
@@ -62,7 +52,7 @@ pub fn verify(global: &Global) -> Result<()> {
 
 impl Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { adapter, tolerance, passed, failed, cases } = self;
+        let Self { adapter, passed, failed, cases } = self;
         let rows = cases.iter().map(|Check { name, schedule, error, passed }| {
             vec![
                 name.clone(),
@@ -72,9 +62,6 @@ impl Display for Verification {
             ]
         });
         writeln!(f, "{}\n", table(&["Case", "Schedule", "Relative error", ""], 2, rows))?;
-        writeln!(
-            f,
-            "{passed} cases within {tolerance:e} of the f64 reference and {failed} not, on {adapter}"
-        )
+        writeln!(f, "{passed} cases match the f64 reference and {failed} don't, on {adapter}")
     }
 }

@@ -8,6 +8,7 @@ mod flags;
 mod machine;
 mod predict;
 mod train;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ enum Command {
     Verify,
     /// Check, then time, the kernels and whole steps
     Bench(bench::Bench),
+    /// Find and save the fastest kernel variants for this GPU
+    Tune(tune::Tune),
 }
 
 fn main() -> ExitCode {
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Predict(predict) => predict.run(&global),
         Command::Adapters => machine::adapters(&global),
         Command::Verify => machine::verify(&global),
+        Command::Tune(tune) => tune.run(&global),
         Command::Bench(bench) => bench.run(&global),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use gibbon::data::Split;
+use gibbon::kernel::Precision;
 use gibbon::model::{Architecture, Description, Training};
 use gibbon::train::{Epoch, train};
 use serde::Serialize;
@@ -26,6 +27,9 @@ pub struct Train {
     dropout: Option<f32>,
     #[command(flatten)]
     training: Training,
+    /// The arithmetic of training
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
     #[command(flatten)]
     data: Data,
 }
@@ -36,6 +40,7 @@ struct Report {
     setup: Setup,
     model: String,
     model_sha256: String,
+    precision: Precision,
     arch: String,
     training: Training,
     epochs: Vec<Epoch>,
@@ -46,13 +51,13 @@ struct Report {
 
 impl Train {
     pub fn run(self, global: &Global) -> Result<()> {
-        let Self { out, arch, dropout, training, data: source } = self;
+        let Self { out, arch, dropout, training, precision, data: source } = self;
         training.check()?;
         let description = Description::open(&arch)?;
         let description =
             dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;
         gibbon::file::check_writable(&out)?;
-        let kernels = global.kernels()?;
+        let kernels = global.kernels()?.with_precision(precision)?;
         // The classes are those of the whole split, which the first few images may not all show.
         let whole = source.whole(Split::Train)?;
         let architecture = Architecture::new(&description, whole.shape(), whole.classes()?)
@@ -71,6 +76,7 @@ impl Train {
                 training.seed,
             ),
             model: out.display().to_string(),
+            precision: kernels.precision(),
             model_sha256: trained.model.fingerprint(),
             arch,
             training: training.resolved(),

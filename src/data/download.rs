@@ -2,10 +2,9 @@
 
 use std::error::Error as StdError;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use etcetera::BaseStrategy;
 use sha2::{Digest, Sha256};
 
 use super::{Split, idx};
@@ -24,16 +23,6 @@ pub struct Remote {
     pub train: [String; 2],
     /// The same for the test images and labels.
     pub test: [String; 2],
-}
-
-/// The folder for downloads: `GIBBON_CACHE`, or else `gibbon` in the user's cache.
-pub fn cache() -> Result<PathBuf> {
-    if let Some(folder) = std::env::var_os("GIBBON_CACHE") {
-        return Ok(folder.into());
-    }
-    let folders = etcetera::choose_base_strategy()
-        .map_err(|cause| Error::Download(format!("{cause}: set GIBBON_CACHE to a folder")))?;
-    Ok(folders.cache_dir().join("gibbon"))
 }
 
 impl Remote {

@@ -193,7 +193,7 @@ impl Dataset {
 
 #[cfg(feature = "download")]
 fn mnist_folder(split: Split, observer: Observer) -> Result<std::path::PathBuf> {
-    let folder = download::cache()?.join("mnist");
+    let folder = crate::file::cache()?.join("mnist");
     download::Remote::mnist().fetch(split, &folder, observer).map(|()| folder)
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
-use wgpu::DeviceType;
+use wgpu::{DeviceType, Features};
 
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -49,6 +49,24 @@ pub(super) fn select(wanted: Option<&str>) -> Result<wgpu::Adapter> {
     let described: Vec<_> = found.iter().map(|a| Adapter::from(a.get_info()).to_string()).collect();
     let index = wanted.map_or(Ok(0), |wanted| position(&described, wanted))?;
     Ok(found.swap_remove(index))
+}
+
+pub(super) const MATRIX_FEATURES: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16);
+
+/// The side of the largest square matrices with `f16` operands and `f32` sums that WGSL can name.
+/// Only under Vulkan: Metal's loads can't take the vectors that the shader stages.
+pub(super) fn matrix_side(adapter: &wgpu::Adapter) -> Option<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let usable = adapter.features().contains(MATRIX_FEATURES)
+        && adapter.get_info().backend == wgpu::Backend::Vulkan;
+    let offered = adapter.cooperative_matrix_properties();
+    [16, 8].into_iter().filter(|_| usable).find(|&side| {
+        let square = |it: &&wgpu::CooperativeMatrixProperties| {
+            [it.m_size, it.n_size, it.k_size] == [side as u32; 3]
+        };
+        offered.iter().filter(square).any(|it| (it.ab_type, it.cr_type) == (F16, F32))
+    })
 }
 
 fn position(described: &[String], wanted: &str) -> Result<usize> {

@@ -51,7 +51,7 @@ impl Dispatch {
         self
     }
 
-    /// The name of a file for the template to include.
+    /// A name for the template, such as that of a file to include.
     pub fn part(mut self, name: &'static str, template: &'static str) -> Self {
         self.shader.constants.push((name, Constant::Template(template)));
         self

@@ -15,6 +15,7 @@ pub use buffer::Buffer;
 pub(crate) use dispatch::Dispatch;
 pub use plan::Plan;
 pub use timing::DispatchTime;
+use wgpu::Features;
 
 use crate::error::one_line;
 use crate::{Error, Result};
@@ -25,6 +26,7 @@ pub struct Gpu {
     device: wgpu::Device,
     queue: wgpu::Queue,
     adapter: Arc<Adapter>,
+    matrix_side: Option<usize>,
     programs: Arc<shader::Programs>,
     textures: Arc<mirror::Textures>,
     /// The first error that wgpu reported through a callback.
@@ -41,15 +43,20 @@ impl Gpu {
     /// this text. `None` takes the best.
     pub fn open(wanted: Option<&str>) -> Result<Self> {
         let adapter = adapter::select(wanted)?;
-        let useful = wgpu::Features::SUBGROUP | wgpu::Features::TIMESTAMP_QUERY;
+        let matrix_side = adapter::matrix_side(&adapter);
+        let mut useful = Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+        useful.set(adapter::MATRIX_FEATURES, matrix_side.is_some());
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & useful,
             required_limits: adapter.limits(),
+            // SAFETY: the only one asked for is cooperative matrices, and no shader uses them
+            // unless the caller chooses f16.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             ..Default::default()
         };
         let (device, queue) =
             pollster::block_on(adapter.request_device(&descriptor)).map_err(device_error)?;
-        let gpu = Self::from_device(device, queue);
+        let gpu = Self { matrix_side, ..Self::from_device(device, queue) };
         let fault = gpu.fault.clone();
         gpu.device.on_uncaptured_error(Arc::new(move |error| _ = fault.set(one_line(error))));
         let fault = gpu.fault.clone();
@@ -68,6 +75,7 @@ impl Gpu {
             device,
             queue,
             adapter,
+            matrix_side: None,
             programs: Arc::default(),
             textures: Arc::default(),
             fault: Arc::default(),
@@ -81,8 +89,20 @@ impl Gpu {
 
     /// The number of invocations that are sure to share a subgroup, where there are subgroups.
     pub fn subgroup_size(&self) -> Option<usize> {
-        let supported = self.device.features().contains(wgpu::Features::SUBGROUP);
+        let supported = self.device.features().contains(Features::SUBGROUP);
         supported.then(|| self.device.adapter_info().subgroup_min_size as usize)
+    }
+
+    /// The side of the device's `f16` cooperative matrices, and the largest size of a subgroup.
+    pub(crate) fn matrix_units(&self) -> Option<(usize, usize)> {
+        self.matrix_side.map(|side| (side, self.device.adapter_info().subgroup_max_size as usize))
+    }
+
+    pub(crate) fn fits_workgroup(&self, invocations: usize, bytes: usize) -> bool {
+        let limits = self.device.limits();
+        let most =
+            limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+        invocations <= most as usize && bytes <= limits.max_compute_workgroup_storage_size as usize
     }
 
     /// The most four-byte values that one buffer may hold.

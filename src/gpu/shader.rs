@@ -131,13 +131,13 @@ impl Gpu {
     }
 
     pub(super) fn program(&self, shader: &Shader) -> Result<Arc<Program>> {
-        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(program) = programs.get(shader) {
+        let programs = || self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(program) = programs().get(shader) {
             return Ok(program.clone());
         }
+        // The lock is free meanwhile, so that threads can compile side by side.
         let program = Arc::new(self.compile(shader)?);
-        programs.insert(shader.clone(), program.clone());
-        Ok(program)
+        Ok(programs().entry(shader.clone()).or_insert(program).clone())
     }
 
     fn compile(&self, shader: &Shader) -> Result<Program> {

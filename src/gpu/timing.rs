@@ -29,38 +29,49 @@ impl Plan {
     /// Seconds for one run on the host's clock, with runs back to back: the median of five
     /// samples that together take about `budget`, after a warm-up.
     pub fn time(&self, budget: Duration) -> Result<f64> {
-        let seconds_each = |times: usize| -> Result<f64> {
-            let start = Instant::now();
-            self.run_times(times)?;
-            self.gpu.wait()?;
-            Ok(start.elapsed().as_secs_f64() / times as f64)
-        };
         // Some drivers compile at the first run.
-        seconds_each(1)?;
+        self.seconds_each(1)?;
         let sample = budget.as_secs_f64() / SAMPLES as f64;
         let mut times = 1;
-        while seconds_each(times)? * (times as f64) < sample / 2.0 {
+        while self.seconds_each(times)? * (times as f64) < sample / 2.0 {
             times *= 2;
         }
-        let samples: Result<_> = (0..SAMPLES).map(|_| seconds_each(times)).collect();
+        let samples: Result<_> = (0..SAMPLES).map(|_| self.seconds_each(times)).collect();
         samples.map(median)
+    }
+
+    /// Seconds for one run, from a few milliseconds of runs. It stops early above `hopeless`.
+    pub(crate) fn quick_time(&self, hopeless: f64) -> Result<f64> {
+        let sample = || match self.gpu.adapter.software {
+            true => self.seconds_each(1),
+            // The host's clock would add the wait for a submission, which is longer than a small kernel.
+            false => self.device_seconds_each(4).or_else(|_| self.seconds_each(16)),
+        };
+        self.seconds_each(1)?;
+        let first = sample()?;
+        if first > hopeless { Ok(first) } else { Ok(median(vec![first, sample()?, sample()?])) }
+    }
+
+    fn seconds_each(&self, times: usize) -> Result<f64> {
+        let start = Instant::now();
+        self.run_times(times)?;
+        self.gpu.wait()?;
+        Ok(start.elapsed().as_secs_f64() / times as f64)
+    }
+
+    fn device_seconds_each(&self, times: usize) -> Result<f64> {
+        Ok(self.time_passes(&[&self.clone().repeated(times).dispatches])?[0] / times as f64)
     }
 
     /// The time of each dispatch, from the device's timestamps.
     pub fn profile(&self) -> Result<Vec<DispatchTime>> {
-        ensure!(
-            self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
-            Limit,
-            "{} has no timestamp queries, which a profile needs",
-            self.gpu.adapter.name
-        );
         self.run()?;
         let mut samples = vec![Vec::new(); self.dispatches.len()];
         let per_set = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;
         for _ in 0..SAMPLES {
             for (part, samples) in self.dispatches.chunks(per_set).zip(samples.chunks_mut(per_set))
             {
-                let times = self.time_each(part)?;
+                let times = self.time_passes(&part.chunks(1).collect::<Vec<_>>())?;
                 samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));
             }
         }
@@ -77,23 +88,31 @@ impl Plan {
         Ok(rows)
     }
 
-    fn time_each(&self, dispatches: &[Bound]) -> Result<Vec<f64>> {
-        let (gpu, count) = (&self.gpu, 2 * dispatches.len() as u32);
+    /// Runs each group of dispatches in a compute pass of its own, between two timestamps.
+    fn time_passes(&self, passes: &[&[Bound]]) -> Result<Vec<f64>> {
+        ensure!(
+            self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
+            Limit,
+            "{} has no timestamp queries, which a profile needs",
+            self.gpu.adapter.name
+        );
+        let (gpu, count) = (&self.gpu, 2 * passes.len() as u32);
         let descriptor =
             wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
         let query_set = gpu.device.create_query_set(&descriptor);
         let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
         let resolved = gpu.allocate(2 * count as usize, usage)?;
         let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        for (dispatch, index) in dispatches.iter().zip(0..) {
+        for (dispatches, index) in passes.iter().zip(0..) {
             let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
                 query_set: &query_set,
                 beginning_of_pass_write_index: Some(2 * index),
                 end_of_pass_write_index: Some(2 * index + 1),
             });
             let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-            dispatch.fill_mirrors(&mut encoder);
-            dispatch.record(&mut encoder.begin_compute_pass(&descriptor));
+            dispatches.iter().for_each(|dispatch| dispatch.fill_mirrors(&mut encoder));
+            let mut pass = encoder.begin_compute_pass(&descriptor);
+            dispatches.iter().for_each(|dispatch| dispatch.record(&mut pass));
         }
         encoder.resolve_query_set(&query_set, 0..count, resolved.raw(), 0);
         gpu.queue.submit([encoder.finish()]);

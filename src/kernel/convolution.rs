@@ -1,6 +1,6 @@
 //! Convolutions, dense layers and matrix products, forward and backward.
 
-use super::product::{Problem, View};
+use super::product::{Product, View};
 use super::{Batch, Kernels, Output, Sink, describe_window, width_for};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -34,13 +34,15 @@ impl Kernels {
             parameters,
             batch.models() * geometry.parameter_count(),
         );
-        let width = width_for(&[geometry.group_outputs()]);
-        self.product(
+        self.product(Product {
+            view: View::Forward,
+            geometry: *geometry,
+            batch,
+            operands: [input.clone(), parameters.clone()],
             dispatch,
-            Problem { view: View::Forward, geometry: *geometry, batch },
-            [input, parameters],
-            width,
-        )
+            width: width_for(&[geometry.group_outputs()]),
+            result: output.values.clone(),
+        })
     }
 
     /// The gradient of a convolution's input, from that of its output before any rule.
@@ -65,13 +67,15 @@ impl Kernels {
             return Ok(product.then(self.fold(geometry, batch, &patches, sink)?));
         }
         let dispatch = sink.describe(dispatch, batch, geometry.input.size())?;
-        let problem = Problem { view: View::InputGradient, geometry: *geometry, batch };
-        self.product(
+        self.product(Product {
+            view: View::InputGradient,
+            geometry: *geometry,
+            batch,
+            operands: [output_gradient.clone(), parameters.clone()],
             dispatch,
-            problem,
-            [output_gradient, parameters],
-            sink.width(geometry.group_inputs()),
-        )
+            width: sink.width(geometry.group_inputs()),
+            result: sink.gradient.clone(),
+        })
     }
 
     /// The gradient of a convolution's weights and bias, summed over the batch, from that of its
@@ -90,13 +94,15 @@ impl Kernels {
                 parameter_gradient,
                 batch.models() * geometry.parameter_count(),
             );
-        let problem = Problem { view: View::WeightGradient, geometry: *geometry, batch };
-        self.product(
+        self.product(Product {
+            view: View::WeightGradient,
+            geometry: *geometry,
+            batch,
+            operands: [input.clone(), output_gradient.clone()],
             dispatch,
-            problem,
-            [input, output_gradient],
-            width_for(&[geometry.group_outputs()]),
-        )
+            width: width_for(&[geometry.group_outputs()]),
+            result: parameter_gradient.clone(),
+        })
     }
 
     /// The 1×1 convolution whose input is `geometry`'s patches. Its input gradient has a column for

@@ -22,6 +22,7 @@
 mod activation;
 mod adam;
 mod batch;
+mod choice;
 mod clock;
 mod convolution;
 mod gather;
@@ -33,54 +34,48 @@ mod rule;
 mod slices;
 mod tiling;
 
+use std::sync::Arc;
+
 pub use adam::Moments;
 pub use batch::Batch;
+pub(crate) use choice::Log;
+pub use choice::{Precision, Tuning};
 pub use clock::{Clock, Clocks, Purpose, Random};
 pub use gather::{Gathered, Shard};
 pub use loss::Scores;
 pub use perturb::{Ascent, Ball, Noise};
+pub(crate) use product::Product;
 pub use rule::{BLOCKED, Dropout, Output, Rule, Sink};
 pub use slices::Slices;
-pub use tiling::{Schedule, Tiling};
+pub use tiling::Schedule;
+pub(crate) use tiling::{Extent, Tiling};
 
 use crate::Result;
 use crate::Shape;
 use crate::gpu::{Dispatch, Gpu, Plan};
 use crate::model::Window;
 
+/// The workgroup size of kernels that have no tiles.
+const INVOCATIONS: usize = 128;
+
 /// The kernels for one device, and the choice of their variants.
 #[derive(Clone)]
 pub struct Kernels {
     gpu: Gpu,
+    /// For `f32`.
     schedule: Schedule,
-    tiling: Option<Tiling>,
+    /// For `f16`, where that is on.
+    matrix: Option<Schedule>,
+    gradient_scale: f32,
+    tuning: Arc<Tuning>,
+    forced: Option<Tiling>,
+    log: Option<Log>,
 }
 
 impl Kernels {
-    /// The kernels that suit this device.
-    pub fn new(gpu: &Gpu) -> Self {
-        Self { gpu: gpu.clone(), schedule: Schedule::available(gpu)[0], tiling: None }
-    }
-
-    /// The kernels under each schedule that this device can run, the fastest first.
-    pub fn every_schedule(gpu: &Gpu) -> Vec<Self> {
-        let with = |schedule| Self { schedule, ..Self::new(gpu) };
-        Schedule::available(gpu).into_iter().map(with).collect()
-    }
-
-    /// The same kernels with one tiling for every matrix product, to test or time that variant.
-    pub fn with_tiling(&self, tiling: Tiling) -> Self {
-        Self { tiling: Some(tiling), ..self.clone() }
-    }
-
     /// The device.
     pub fn gpu(&self) -> &Gpu {
         &self.gpu
-    }
-
-    /// The schedule of the matrix products.
-    pub fn schedule(&self) -> Schedule {
-        self.schedule
     }
 
     /// Plans a shader of `schedules/each.wgsl` over `size` elements of each image.
@@ -91,9 +86,8 @@ impl Kernels {
         size: usize,
         width: usize,
     ) -> Result<Plan> {
-        let invocations = self.schedule.invocations();
-        let workgroups = (batch.images() * size / width).div_ceil(invocations);
-        let dispatch = batch.describe(dispatch)?.constant("INVOCATIONS", invocations);
+        let workgroups = (batch.images() * size / width).div_ceil(INVOCATIONS);
+        let dispatch = batch.describe(dispatch)?.constant("INVOCATIONS", INVOCATIONS);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
             &self.gpu,
             workgroups,

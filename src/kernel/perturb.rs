@@ -39,8 +39,8 @@ pub struct Ascent<'a> {
     pub gradient_first: usize,
     /// The step's size for each model.
     pub step_sizes: &'a Buffer,
-    /// If given, an image whose margin is above zero doesn't move. They lie like the gradients.
-    pub margins: Option<&'a Buffer>,
+    /// Margins that lie like the gradients, and the margin above which an image doesn't move.
+    pub stop: Option<(&'a Buffer, f32)>,
 }
 
 impl Kernels {
@@ -70,8 +70,8 @@ impl Kernels {
             .count("gradient_first", first)
             .reads("gradient", ascent.gradient, batch.values(ball.size))
             .reads("step_sizes", ascent.step_sizes, batch.models());
-        if let Some(margins) = ascent.margins {
-            dispatch = dispatch.reads("margins", margins, batch.values(1));
+        if let Some((margins, enough)) = ascent.stop {
+            dispatch = dispatch.reads("margins", margins, batch.values(1)).number("enough", enough);
         }
         self.perturb(dispatch, batch, ball)
     }

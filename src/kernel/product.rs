@@ -2,28 +2,64 @@
 
 use std::ops::Range;
 
-use super::tiling::Extent;
-use super::{Batch, Kernels, Schedule, Tiling, width_for};
+use super::tiling::{Extent, Tiling};
+use super::{Batch, INVOCATIONS, Kernels, Schedule, width_for};
 use crate::Result;
-use crate::gpu::{Buffer, Dispatch, Plan};
-use crate::model::Convolution;
+use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
+use crate::model::{Convolution, Window};
 
 /// Which of a convolution's three products is wanted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum View {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum View {
     Forward,
     InputGradient,
     WeightGradient,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct Problem {
-    pub view: View,
-    pub geometry: Convolution,
-    pub batch: Batch,
+/// A product with its buffers, before its tiling is chosen.
+#[derive(Clone)]
+pub(crate) struct Product {
+    pub(super) view: View,
+    pub(super) geometry: Convolution,
+    pub(super) batch: Batch,
+    /// A and B.
+    pub(super) operands: [Buffer; 2],
+    /// With the geometry and the store described.
+    pub(super) dispatch: Dispatch,
+    /// How many values it stores at once.
+    pub(super) width: usize,
+    /// What it stores to.
+    pub result: Buffer,
 }
 
-impl Problem {
+/// How one operand lies in its buffer.
+struct Operand {
+    /// Whether neighbours in memory are steps of the sum.
+    along_k: bool,
+    /// How many of them can be loaded together.
+    width: usize,
+    size: usize,
+    used: Range<usize>,
+}
+
+impl Product {
+    /// Names the problem, for a table of tuned tilings. It leaves out the number of models, so that
+    /// a model's bits don't depend on its company.
+    pub fn key(&self) -> String {
+        let Convolution { input, out_channels, window, groups, .. } = self.geometry;
+        let Window { size: [height, width], stride, dilation, padding } = window;
+        let mut key = format!("{:?} {}×{input} → {out_channels}", self.view, self.batch.planned());
+        if window != Window::square(1) || groups > 1 {
+            key += &format!(", {height}×{width} {stride:?} {dilation:?} {padding:?} /{groups}");
+        }
+        key
+    }
+
+    /// The size that its tiling is chosen for.
+    pub fn planned_extent(&self) -> Extent {
+        self.extent(self.batch.planned())
+    }
+
     /// The size of one group's product, for one model.
     fn extent(&self, images: usize) -> Extent {
         let geometry = &self.geometry;
@@ -39,8 +75,8 @@ impl Problem {
         Extent { rows, columns, depth, groups: geometry.groups }
     }
 
-    /// The view's template, and how it finds A and B in memory.
-    fn view(&self) -> (&'static str, [Operand; 2]) {
+    /// The view's template, how it finds A and B in memory, and which of them is a gradient.
+    fn view(&self) -> (&'static str, [Operand; 2], &'static str) {
         let Self { geometry, batch, .. } = self;
         let images = |size, run| Operand {
             along_k: true,
@@ -54,103 +90,78 @@ impl Problem {
         let parameters = Operand { size, used: 0..size, ..output };
         let across = |operand| Operand { along_k: false, ..operand };
         match self.view {
-            View::Forward => ("views/forward.wgsl", [input, across(parameters)]),
-            View::InputGradient => ("views/input_gradient.wgsl", [output, parameters]),
-            View::WeightGradient => ("views/weight_gradient.wgsl", [across(input), across(output)]),
+            View::Forward => ("views/forward.wgsl", [input, across(parameters)], ""),
+            View::InputGradient => ("views/input_gradient.wgsl", [output, parameters], "a"),
+            View::WeightGradient => {
+                ("views/weight_gradient.wgsl", [across(input), across(output)], "b")
+            }
         }
     }
-}
 
-/// How one operand lies in its buffer.
-struct Operand {
-    /// Whether neighbours in memory are steps of the sum.
-    along_k: bool,
-    /// How many of them can be loaded together.
-    width: usize,
-    size: usize,
-    used: Range<usize>,
-}
-
-impl Kernels {
-    /// Plans `product.wgsl`, whose buffers `dispatch` has bound. It stores `width` values at once.
-    pub(super) fn product(
-        &self,
-        dispatch: Dispatch,
-        problem: Problem,
-        buffers: [&Buffer; 2],
-        width: usize,
-    ) -> Result<Plan> {
-        let batch = problem.batch;
-        // The choice ignores the number of models, so a model's bits don't depend on its company.
-        let planned = problem.extent(batch.planned());
-        let tiling = self.tiling.unwrap_or_else(|| self.schedule.tiling(planned)).bounded(planned);
-        let extent = problem.extent(batch.images());
+    /// Plans `product.wgsl` under this tiling.
+    pub fn plan(&self, kernels: &Kernels, tiling: Tiling) -> Result<Plan> {
+        let (gpu, batch, planned) = (&kernels.gpu, self.batch, self.planned_extent());
+        let (tiling, extent) = (tiling.bounded(planned), self.extent(batch.images()));
         let part_depth = extent.depth.div_ceil(tiling.parts).next_multiple_of(tiling.depth).max(1);
         let parts = extent.depth.div_ceil(part_depth).max(1);
 
-        let (view, [a, b]) = problem.view();
+        let (view, operands, gradient_operand) = self.view();
         let mut dispatch = batch
-            .describe(dispatch)?
+            .describe(self.dispatch.clone())?
             .part("view", view)
-            .flag("a_along_k", a.along_k)
-            .flag("b_along_k", b.along_k)
-            .constant("A_RUN", a.width)
-            .constant("B_RUN", b.width)
-            .constant("WIDTH", width)
+            .constant("WIDTH", self.width)
             .count("rows", extent.rows)
             .count("parts", parts)
             .count("part_depth", part_depth);
-        let mut finish = Plan::new(&self.gpu);
+        let mut finish = Plan::new(gpu);
         if tiling.parts > 1 {
             let size = batch.models() * parts * extent.blocks() * 16;
-            dispatch = dispatch.writes("partial_sums", &self.gpu.zeros(size)?, size);
-            finish = self.finish(
-                dispatch.clone(),
-                batch,
-                extent,
-                self.schedule.helpers(planned, tiling),
-            )?;
+            dispatch = dispatch.writes("partial_sums", &gpu.zeros(size)?, size);
+            let helpers = tiling.helpers(planned, INVOCATIONS);
+            finish = (dispatch.clone().noting("(adding the parts)"))
+                .part("schedule", "schedules/finish.wgsl")
+                .constant("INVOCATIONS", INVOCATIONS)
+                .constant("HELPERS", helpers)
+                .plan(gpu, extent.blocks().div_ceil(INVOCATIONS / helpers), batch.models())?;
         }
-        let operands = [("a", a, buffers[0]), ("b", b, buffers[1])];
-        let mirrored = self.schedule != Schedule::Portable
-            && operands
-                .iter()
-                .all(|(_, operand, buffer)| self.gpu.can_mirror(buffer, operand.width));
-        dispatch = dispatch.flag("mirrored", mirrored);
-        for (name, Operand { width, size, used, .. }, buffer) in operands {
-            dispatch = match mirrored {
-                true => dispatch.mirrors(name, buffer, width, used),
-                false => dispatch.reads(name, buffer, size),
-            };
+        if let Schedule::Matrix { side, lanes } = tiling.schedule {
+            dispatch = (dispatch.constant("SIDE", side).constant("LANES", lanes))
+                .part("gradient_operand", gradient_operand)
+                .number("gradient_scale", kernels.gradient_scale);
         }
-        let flops = problem.geometry.flops() * (batch.models() * batch.images()) as u64;
-        let sums = describe_tiling(dispatch, self.schedule, tiling).flops(flops);
-        Ok(sums.plan(&self.gpu, extent.tiles(tiling) * parts, batch.models())?.then(finish))
+        let sums = (self.bind_operands(dispatch, gpu, operands, tiling.schedule))
+            .part("schedule", tiling.schedule.template())
+            .constant("INVOCATIONS", tiling.invocations())
+            .constant("TILE_ROWS", tiling.rows)
+            .constant("TILE_COLUMNS", tiling.columns)
+            .constant("TILE_DEPTH", tiling.depth)
+            .constant("BLOCKS_DOWN", tiling.blocks_down)
+            .constant("BLOCKS_ACROSS", tiling.blocks_across)
+            .flops(self.geometry.flops() * (batch.models() * batch.images()) as u64);
+        Ok(sums.plan(gpu, extent.tiles(tiling) * parts, batch.models())?.then(finish))
     }
 
-    fn finish(
+    fn bind_operands(
         &self,
         dispatch: Dispatch,
-        batch: Batch,
-        extent: Extent,
-        helpers: usize,
-    ) -> Result<Plan> {
-        let invocations = self.schedule.invocations();
-        dispatch
-            .noting("(adding the parts)")
-            .part("schedule", "schedules/finish.wgsl")
-            .constant("INVOCATIONS", invocations)
-            .constant("HELPERS", helpers)
-            .plan(&self.gpu, extent.blocks().div_ceil(invocations / helpers), batch.models())
+        gpu: &Gpu,
+        [a, b]: [Operand; 2],
+        schedule: Schedule,
+    ) -> Dispatch {
+        let [a_buffer, b_buffer] = &self.operands;
+        let mirrored = matches!(schedule, Schedule::Subgroup { .. })
+            && gpu.can_mirror(a_buffer, a.width)
+            && gpu.can_mirror(b_buffer, b.width);
+        let dispatch = (dispatch.flag("mirrored", mirrored))
+            .flag("a_along_k", a.along_k)
+            .flag("b_along_k", b.along_k)
+            .constant("A_RUN", a.width)
+            .constant("B_RUN", b.width);
+        match mirrored {
+            true => dispatch
+                .mirrors("a", a_buffer, a.width, a.used)
+                .mirrors("b", b_buffer, b.width, b.used),
+            false => dispatch.reads("a", a_buffer, a.size).reads("b", b_buffer, b.size),
+        }
     }
-}
-
-fn describe_tiling(dispatch: Dispatch, schedule: Schedule, tiling: Tiling) -> Dispatch {
-    dispatch
-        .part("schedule", schedule.template())
-        .constant("TILE_ROWS", tiling.rows)
-        .constant("TILE_COLUMNS", tiling.columns)
-        .constant("TILE_DEPTH", tiling.depth)
-        .constant("BLOCKS_DOWN", tiling.blocks_down)
-        .constant("BLOCKS_ACROSS", tiling.blocks_across)
 }

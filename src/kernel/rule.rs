@@ -105,7 +105,7 @@ impl Output {
 /// Where a backward kernel stores the gradient of its input.
 #[derive(Clone, Debug)]
 pub struct Sink {
-    gradient: Buffer,
+    pub(super) gradient: Buffer,
     /// How the input was made, and its shape.
     origin: Option<(Output, Shape)>,
     accumulate: bool,

@@ -218,7 +218,7 @@ impl Slices<'_> {
     ) -> Result<Vec<f32>> {
         let (gradient, step_sizes) =
             (&self.exactly("gradient", gradient, images.len())?, &self.0.gpu.upload(&[step])?);
-        let ascent = Ascent { gradient, gradient_first: 0, step_sizes, margins: None };
+        let ascent = Ascent { gradient, gradient_first: 0, step_sizes, stop: None };
         self.in_ball(images, originals, radius, clip, |batch, ball| {
             self.0.ascend(batch, ball, ascent)
         })

@@ -1,17 +1,15 @@
-//! How a matrix product is shared out: the schedule for the hardware, and the tiles for the size.
+//! How a matrix product is shared out: a schedule for the hardware, and tiles for the size.
 
 use std::fmt;
 
-use serde::Serialize;
-
-use crate::gpu::Gpu;
+use serde::{Deserialize, Serialize};
 
 /// No part of a sum is longer than this. Debian 12's lavapipe silently ends an invocation's loops
 /// after 65,535 turns, and shorter sums round less.
 const LONGEST_PART: usize = 16_384;
 
 /// The way that a matrix product uses the hardware.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Schedule {
     /// Tiles in workgroup memory. It runs everywhere, and suits GPUs.
@@ -21,11 +19,18 @@ pub enum Schedule {
         /// The size of a subgroup.
         lanes: usize,
     },
+    /// Cooperative matrices, with `f16` operands and `f32` sums.
+    Matrix {
+        /// The side of one matrix.
+        side: usize,
+        /// The size of a subgroup.
+        lanes: usize,
+    },
 }
 
 /// The size of a product, of which there are `groups`.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Extent {
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Extent {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
@@ -42,110 +47,167 @@ impl Extent {
     }
 }
 
-/// The share of a product that one workgroup takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct Tiling {
-    /// Rows of the result.
+/// A variant of the matrix product: the share that one workgroup takes, and how it takes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tiling {
+    pub schedule: Schedule,
     pub rows: usize,
-    /// Columns of the result.
     pub columns: usize,
     /// Steps of the sum in one turn of the loop.
     pub depth: usize,
-    /// Blocks of 4×4 that one invocation holds, down the tile.
+    /// The 4×4 blocks that one invocation holds, or the matrices that one subgroup does.
     pub blocks_down: usize,
-    /// The same, across it.
     pub blocks_across: usize,
     /// The sum is split into this many parts, which a second dispatch adds.
     pub parts: usize,
 }
 
 impl Tiling {
-    pub(crate) const fn new(
-        [rows, columns, depth]: [usize; 3],
-        [blocks_down, blocks_across]: [usize; 2],
-    ) -> Self {
-        Self { rows, columns, depth, blocks_down, blocks_across, parts: 1 }
+    pub fn invocations(self) -> usize {
+        let (side, sharers) = match self.schedule {
+            Schedule::Matrix { side, lanes } => (side, lanes),
+            Schedule::Portable | Schedule::Subgroup { .. } => (4, 1),
+        };
+        self.rows / (side * self.blocks_down)
+            * (self.columns / (side * self.blocks_across))
+            * sharers
+    }
+
+    /// The workgroup memory that it may need.
+    pub fn workgroup_bytes(self) -> usize {
+        let Self { rows, columns, depth, .. } = self;
+        match self.schedule {
+            Schedule::Portable => 4 * depth * (rows + columns + 8),
+            Schedule::Subgroup { .. } => 0,
+            Schedule::Matrix { side, lanes } => {
+                let staged = |outer: usize| 2 * (outer * depth + 8 * outer.max(depth));
+                let strip = 4 * side * (side * self.blocks_across + 4);
+                staged(rows) + staged(columns) + self.invocations() / lanes * strip
+            }
+        }
     }
 
     /// With enough parts to keep each under the limit.
-    pub(super) fn bounded(self, extent: Extent) -> Self {
+    pub fn bounded(self, extent: Extent) -> Self {
         Self { parts: self.parts.max(extent.depth.div_ceil(LONGEST_PART)), ..self }
     }
 
     /// With enough parts to give about `workgroups`, none of them shorter than `shortest`.
-    fn split(self, extent: Extent, workgroups: usize, shortest: usize) -> Self {
+    pub fn split(self, extent: Extent, workgroups: usize, shortest: usize) -> Self {
         Self {
             parts: (workgroups / extent.tiles(self).max(1)).min(extent.depth / shortest).max(1),
             ..self
         }
     }
+
+    /// How many invocations of a workgroup share each block while the parts are added.
+    pub fn helpers(self, extent: Extent, invocations: usize) -> usize {
+        if let Schedule::Subgroup { .. } = self.schedule {
+            return 1;
+        }
+        let idle = (1 << 16) / extent.blocks().max(1);
+        (self.parts / 4).min(idle).next_power_of_two().min(invocations)
+    }
 }
 
 impl Schedule {
-    /// The schedules that a device can run, the fastest first.
-    pub(super) fn available(gpu: &Gpu) -> Vec<Self> {
-        match gpu.subgroup_size() {
-            Some(lanes) if gpu.adapter().software => vec![Self::Subgroup { lanes }, Self::Portable],
-            _ => vec![Self::Portable],
-        }
-    }
-
     pub(super) fn template(self) -> &'static str {
         match self {
             Self::Portable => "schedules/portable.wgsl",
             Self::Subgroup { .. } => "schedules/subgroup.wgsl",
+            Self::Matrix { .. } => "schedules/matrix.wgsl",
         }
     }
 
-    /// The workgroup size of kernels that have no tiles.
-    pub(super) fn invocations(self) -> usize {
-        128
-    }
-
-    /// How many invocations share each block while the parts are added.
-    pub(super) fn helpers(self, extent: Extent, tiling: Tiling) -> usize {
-        match self {
-            Self::Portable => {
-                let idle = (1 << 16) / extent.blocks().max(1);
-                (tiling.parts / 4).min(idle).next_power_of_two().min(self.invocations())
-            }
-            Self::Subgroup { .. } => 1,
-        }
-    }
-
-    /// Every tiling that this schedule may choose.
+    /// Every tiling of this schedule, unsplit.
     pub(crate) fn tilings(self) -> Vec<Tiling> {
-        match self {
-            Self::Portable => vec![
-                Tiling::new([64, 16, 16], [1, 1]),
-                Tiling::new([32, 32, 16], [1, 1]),
-                Tiling::new([128, 32, 16], [2, 1]),
-                Tiling::new([64, 64, 16], [2, 1]),
+        let table: &[[usize; 5]] = match self {
+            Self::Portable => &[
+                [64, 16, 16, 1, 1],
+                [32, 32, 16, 1, 1],
+                [128, 32, 16, 2, 1],
+                [64, 64, 16, 2, 1],
+                [32, 16, 32, 1, 1],
+                [32, 32, 32, 1, 1],
+                [64, 32, 16, 1, 1],
+                [64, 32, 32, 1, 1],
+                [64, 32, 16, 2, 1],
+                [128, 32, 16, 2, 2],
+                [256, 32, 16, 2, 2],
+                [32, 64, 16, 1, 1],
+                [16, 64, 32, 1, 1],
+                [64, 64, 16, 1, 1],
+                [64, 64, 32, 1, 1],
+                [64, 64, 16, 2, 2],
+                [128, 64, 16, 2, 1],
+                [128, 64, 16, 2, 2],
+                [128, 64, 8, 2, 2],
+                [128, 128, 8, 2, 2],
+                [128, 128, 16, 2, 2],
             ],
-            Self::Subgroup { lanes } => [[1, 16], [2, 8], [1, 3]]
-                .map(|[down, across]| {
-                    Tiling::new([4 * lanes * down, 4 * across, 4], [down, across])
-                })
-                .into(),
-        }
+            Self::Subgroup { .. } => &[
+                [1, 16, 1, 1, 16],
+                [1, 12, 1, 1, 12],
+                [1, 8, 1, 1, 8],
+                [2, 8, 1, 2, 8],
+                [2, 6, 1, 2, 6],
+                [1, 4, 1, 1, 4],
+                [2, 4, 1, 2, 4],
+                [4, 4, 1, 4, 4],
+                [1, 2, 1, 1, 2],
+            ],
+            Self::Matrix { .. } => &[
+                [4, 1, 2, 1, 1],
+                [2, 2, 2, 1, 1],
+                [8, 2, 2, 2, 2],
+                [4, 4, 2, 2, 2],
+                [2, 2, 4, 1, 1],
+                [4, 2, 2, 1, 2],
+                [4, 2, 4, 1, 1],
+                [4, 2, 4, 1, 2],
+                [4, 4, 4, 2, 2],
+                [4, 4, 2, 1, 2],
+                [4, 4, 4, 1, 2],
+                [2, 4, 4, 1, 2],
+                [8, 4, 2, 2, 2],
+                [8, 4, 2, 2, 4],
+                [8, 8, 2, 4, 2],
+                [8, 4, 2, 4, 2],
+            ],
+        };
+        let [down, across, deep] = match self {
+            Self::Portable => [1; 3],
+            Self::Subgroup { lanes } => [4 * lanes, 4, 4],
+            Self::Matrix { side, .. } => [side; 3],
+        };
+        let tiling = |&[rows, columns, depth, blocks_down, blocks_across]: &[usize; 5]| {
+            let (rows, columns, depth) = (rows * down, columns * across, depth * deep);
+            Tiling { schedule: self, rows, columns, depth, blocks_down, blocks_across, parts: 1 }
+        };
+        table.iter().map(tiling).collect()
     }
 
-    pub(super) fn tiling(self, extent: Extent) -> Tiling {
+    /// The tiling for a product that has not been tuned.
+    pub(super) fn default_tiling(self, extent: Extent) -> Tiling {
+        let tilings = self.tilings();
         match self {
-            Self::Portable => {
-                let tiling = match (extent.rows, extent.columns) {
-                    (_, ..=16) => Tiling::new([64, 16, 16], [1, 1]),
-                    (..=32, ..=32) => Tiling::new([32, 32, 16], [1, 1]),
-                    (_, ..=32) => Tiling::new([128, 32, 16], [2, 1]),
-                    _ => Tiling::new([64, 64, 16], [2, 1]),
+            Self::Portable | Self::Matrix { .. } => {
+                let index = match (extent.rows, extent.columns) {
+                    (_, ..=16) => 0,
+                    (..=32, ..=32) => 1,
+                    (_, ..=32) => 2,
+                    _ => 3,
                 };
-                tiling.split(extent, 528, 64)
+                tilings[index].split(extent, 528, 64)
             }
-            Self::Subgroup { lanes } => {
-                let across = extent.columns.div_ceil(4).min(16);
-                let down = if extent.rows > 4 * lanes && across <= 8 { 2 } else { 1 };
-                Tiling::new([4 * lanes * down, 4 * across, 4], [down, across])
-                    .split(extent, 32, 1024)
+            Self::Subgroup { .. } => {
+                let index = match extent.columns {
+                    ..=8 => 8,
+                    9..=16 => 6,
+                    17..=32 => 2,
+                    _ => 0,
+                };
+                tilings[index].split(extent, 32, 1024)
             }
         }
     }
@@ -153,8 +215,9 @@ impl Schedule {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rows, columns, depth, blocks_down, blocks_across, .. } = self;
-        write!(f, "{rows}×{columns}×{depth} by {}×{}", 4 * blocks_down, 4 * blocks_across)
+        let Self { schedule, rows, columns, depth, blocks_down, blocks_across, parts } = self;
+        write!(f, "{schedule} {rows}×{columns}×{depth} by {blocks_down}×{blocks_across}")?;
+        if *parts > 1 { write!(f, " in {parts} parts") } else { Ok(()) }
     }
 }
 
@@ -163,6 +226,7 @@ impl fmt::Display for Schedule {
         f.write_str(match self {
             Self::Portable => "portable",
             Self::Subgroup { .. } => "subgroup",
+            Self::Matrix { .. } => "matrix",
         })
     }
 }

@@ -7,14 +7,16 @@ use super::stage::{Core, Stage};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Ball, Batch, Clocks, Dropout, Output, Purpose, Rule, Scores, Sink};
+use crate::kernel::{Ball, Batch, Clocks, Dropout, Kernels, Output, Purpose, Rule, Scores, Sink};
 
-/// Whether dropout is on.
+/// What a pass is for.
 #[derive(Clone, Copy, Debug)]
 pub enum Mode<'a> {
-    /// It is off.
+    /// A verdict: dropout is off, and the arithmetic is `f32`.
     Inference,
-    /// It is on, and these clocks decide what it drops.
+    /// An attack's search: dropout is off, and the arithmetic is the network's.
+    Search,
+    /// Training: these clocks decide what dropout drops, and the arithmetic is the network's.
     Training(&'a Clocks),
 }
 
@@ -142,7 +144,7 @@ impl Pass {
     /// Like [`Pass::forward`], where the images of `batch` outside `fresh` have just been through a
     /// pass without dropout. Their activations are kept as far as the first dropout layer.
     pub fn forward_reusing(&self, batch: Batch, fresh: Batch, mode: Mode) -> Result<Plan> {
-        let Network { kernels, stages, parameters, .. } = &self.network;
+        let (Network { stages, parameters, .. }, kernels) = (&self.network, self.kernels(mode));
         let (mut plan, mut due) = (Plan::new(kernels.gpu()), fresh);
         for (index, stage) in stages.iter().enumerate() {
             let output = self.output(index, mode);
@@ -169,7 +171,7 @@ impl Pass {
 
     /// From the gradient in [`Pass::loss_sink`] to the wanted ones. `mode` is the forward pass's.
     pub fn backward(&self, batch: Batch, mode: Mode, wanted: Gradients) -> Result<Plan> {
-        let Network { kernels, stages, parameters, .. } = &self.network;
+        let (Network { stages, parameters, .. }, kernels) = (&self.network, self.kernels(mode));
         let given = wanted.parameters.unwrap_or(parameters).len();
         ensure!(
             given == parameters.len(),
@@ -209,6 +211,15 @@ impl Pass {
             }
         }
         Ok(plan)
+    }
+
+    fn kernels(&self, mode: Mode) -> Kernels {
+        let kernels = &self.network.kernels;
+        match mode {
+            Mode::Inference => kernels.exact(),
+            Mode::Search => kernels.for_gradients_near(1.0),
+            Mode::Training(_) => kernels.for_gradients_near(1.0 / self.whole.capacity() as f32),
+        }
     }
 
     fn last(&self) -> Option<usize> {

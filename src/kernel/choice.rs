@@ -1,0 +1,182 @@
+//! Choosing each product's variant: by adapter, by precision, and from tuning.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use super::product::Product;
+use super::tiling::Tiling;
+use super::{Kernels, Schedule};
+use crate::error::ensure;
+use crate::gpu::{Gpu, Plan};
+use crate::model::{Convolution, Window};
+use crate::{Error, Result, Shape};
+
+/// The arithmetic of the matrix products in training and in an attack's search. Weights, the
+/// optimiser's state and every verdict are `f32` either way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    /// On any adapter
+    #[default]
+    F32,
+    /// f16 operands and f32 sums, on the matrix units of a Vulkan GPU
+    F16,
+}
+
+/// The fastest variants on one adapter, by problem. Problems that it lacks get the defaults.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tuning(pub(crate) BTreeMap<String, Tiling>);
+
+/// The products that have been planned, for the tuner.
+pub(crate) type Log = Arc<Mutex<Vec<(Kernels, Product)>>>;
+
+impl Kernels {
+    /// The kernels that suit this device.
+    pub fn new(gpu: &Gpu) -> Self {
+        let schedule = match gpu.subgroup_size() {
+            Some(lanes) if gpu.adapter().software => Schedule::Subgroup { lanes },
+            _ => Schedule::Portable,
+        };
+        Self {
+            gpu: gpu.clone(),
+            schedule,
+            matrix: None,
+            gradient_scale: 1.0,
+            tuning: Arc::default(),
+            forced: None,
+            log: None,
+        }
+    }
+
+    /// The kernels under each schedule that this device can run, the usual one first.
+    pub fn every_schedule(gpu: &Gpu) -> Vec<Self> {
+        let usual = Self::new(gpu);
+        let portable = (usual.schedule != Schedule::Portable).then(|| usual.portable());
+        let matrix = usual.with_matrix_units().ok();
+        [Some(usual), portable, matrix].into_iter().flatten().collect()
+    }
+
+    /// The same kernels at this precision. For `f16`, the device's matrix units must first
+    /// reproduce the portable kernel's results.
+    pub fn with_precision(&self, precision: Precision) -> Result<Self> {
+        if precision == Precision::F32 {
+            return Ok(self.exact());
+        }
+        let half = self.with_matrix_units()?;
+        let (found, expected) = (half.sample_products()?, self.portable().sample_products()?);
+        let name = &self.gpu.adapter().name;
+        ensure!(
+            found == expected,
+            Device,
+            "the matrix units of {name} give wrong results, so f16 is off"
+        );
+        Ok(half)
+    }
+
+    /// The same kernels, with tuned variants where `tuning` has them.
+    pub fn with_tuning(&self, tuning: Tuning) -> Self {
+        Self { tuning: Arc::new(tuning), ..self.clone() }
+    }
+
+    /// The same kernels in `f32`.
+    pub fn exact(&self) -> Self {
+        Self { matrix: None, ..self.clone() }
+    }
+
+    /// The same kernels, for gradients of about this size. `f16` scales them into its range.
+    pub fn for_gradients_near(&self, size: f32) -> Self {
+        // A power of two changes no digits. This one leaves room for a thousandfold growth.
+        Self { gradient_scale: (64.0 / size).log2().floor().exp2(), ..self.clone() }
+    }
+
+    /// The precision of the matrix products.
+    pub fn precision(&self) -> Precision {
+        if self.matrix.is_some() { Precision::F16 } else { Precision::F32 }
+    }
+
+    /// The schedule of the matrix products.
+    pub fn schedule(&self) -> Schedule {
+        self.matrix.unwrap_or(self.schedule)
+    }
+
+    /// The same kernels with one tiling for every product, to test that variant.
+    pub(crate) fn with_tiling(&self, tiling: Tiling) -> Self {
+        Self { forced: Some(tiling), ..self.clone() }
+    }
+
+    /// The same kernels, which note each product that they plan in `log`.
+    pub(crate) fn logging(&self, log: &Log) -> Self {
+        Self { log: Some(log.clone()), ..self.clone() }
+    }
+
+    /// The `f32` kernels under the portable schedule, untuned.
+    pub(crate) fn portable(&self) -> Self {
+        Self { schedule: Schedule::Portable, ..Self::new(&self.gpu) }
+    }
+
+    /// The tilings that the device has room for. With `f16`, a small product may be faster without
+    /// the matrix units.
+    pub(crate) fn tilings(&self) -> Vec<Tiling> {
+        let schedules = self.matrix.into_iter().chain([self.schedule]);
+        let fits = |tiling: &Tiling| {
+            self.gpu.fits_workgroup(tiling.invocations(), tiling.workgroup_bytes())
+        };
+        schedules.flat_map(Schedule::tilings).filter(fits).collect()
+    }
+
+    pub(crate) fn tuning_key(&self, product: &Product) -> String {
+        format!("{} {:?}", product.key(), self.precision())
+    }
+
+    pub(crate) fn tiling_for(&self, product: &Product) -> Tiling {
+        // A cached tiling is input like any other, and the shaders trust their constants.
+        let known = |tiling: &Tiling| {
+            tiling.parts > 0 && self.tilings().contains(&Tiling { parts: 1, ..*tiling })
+        };
+        let tuned = || self.tuning.0.get(&self.tuning_key(product)).copied().filter(known);
+        self.forced.or_else(tuned).unwrap_or_else(|| self.default_tiling(product))
+    }
+
+    pub(crate) fn default_tiling(&self, product: &Product) -> Tiling {
+        self.schedule().default_tiling(product.planned_extent())
+    }
+
+    pub(super) fn product(&self, product: Product) -> Result<Plan> {
+        if let Some(log) = &self.log {
+            let kernels = Self { log: None, ..self.clone() };
+            log.lock().unwrap_or_else(PoisonError::into_inner).push((kernels, product.clone()));
+        }
+        product.plan(self, self.tiling_for(&product))
+    }
+
+    fn with_matrix_units(&self) -> Result<Self> {
+        let name = &self.gpu.adapter().name;
+        let lacking =
+            || Error::Limit(format!("{name} has no f16 matrix units under Vulkan: use f32"));
+        let (side, lanes) = self.gpu.matrix_units().ok_or_else(lacking)?;
+        Ok(Self { matrix: Some(Schedule::Matrix { side, lanes }), ..self.clone() })
+    }
+
+    /// A layer's three products on small whole numbers, which every schedule should get exactly.
+    fn sample_products(&self) -> Result<[Vec<f32>; 3]> {
+        let geometry =
+            Convolution::new(Shape::new(40, 9, 9), 72, Window::square(3).with_padding(1));
+        let values = |count: usize| {
+            (0..count).map(|index| (index * index % 13) as f32 - 6.0).collect::<Vec<_>>()
+        };
+        let (input, parameters) =
+            (values(2 * geometry.input.size()), values(geometry.parameter_count()));
+        let kernels = self.with_tiling(self.schedule().tilings()[0]);
+        let output = kernels.on_slices().convolve(&geometry, &input, &parameters)?;
+        let gradients = kernels.on_slices().convolve_backward(
+            &geometry,
+            &input,
+            &parameters,
+            &values(output.len()),
+        )?;
+        Ok([output, gradients.0, gradients.1])
+    }
+}
