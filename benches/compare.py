@@ -44,8 +44,11 @@ def fastest_step(step: dict[str, Any], modes: Iterable[Mode], device: str, budge
 def compare_kernels(kernels: list[dict[str, Any]], device: str, budget: float) -> None:
     graph = device == "cuda"
     copies = KERNELS_PER_GRAPH if graph else 1
-    ways = [(mode, peer.kernels(mode, device)) for mode in (Mode(graph=graph, channels_last=it) for it in (False, True))]
-    print("\n| Kernel | gibbon ms | GFLOP/s | Against a plain f64 loop | PyTorch f32 ms | Ratio |\n|---|--:|--:|--:|--:|--:|")
+    ways = [
+        (mode, peer.kernels(mode, device)) for mode in (Mode(graph=graph, channels_last=it) for it in (False, True))
+    ]
+    print("\n| Kernel | gibbon ms | GFLOP/s | Against a plain f64 loop | PyTorch f32 ms | Ratio |")
+    print("|---|--:|--:|--:|--:|--:|")
     for kernel in kernels:
         name, ours = kernel["name"], kernel["seconds"]
         prepared = (peer.prepare(works[name], mode, copies) for mode, works in ways)

@@ -235,7 +235,7 @@ def prepare(work: Work, mode: Mode, copies: int = 1) -> Work:
         for _ in range(copies):
             work()
     # The graph replays on the tensors that `work` holds, so it must outlive the replays.
-    return lambda: (graph.replay(), work)  # type: ignore[no-untyped-call, func-returns-value]
+    return lambda: (graph.replay(), work)  # type: ignore[func-returns-value]
 
 
 def seconds(work: Work, device: str, budget: float) -> float:

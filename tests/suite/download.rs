@@ -1,0 +1,106 @@
+//! The downloader, against a server of the test's own on the loopback address.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::mpsc::{Receiver, channel};
+
+use gibbon::data::download::Remote;
+use gibbon::data::{Dataset, Split};
+use sha2::{Digest, Sha256};
+
+use crate::cli::Shell;
+use crate::support::{Outcome, assert_refused, in_repository};
+
+const FILES: [&str; 2] = ["t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz"];
+
+fn sample_file(name: &str) -> Vec<u8> {
+    std::fs::read(in_repository("data/sample").join(name)).unwrap()
+}
+
+/// Serves the sample under `/good`, half of it under `/cut`, another file under `/wrong`, and
+/// nothing elsewhere. Returns its address, and the paths that it is asked for.
+fn serve() -> Outcome<(String, Receiver<String>)> {
+    let (listener, (log, requests)) = (TcpListener::bind("127.0.0.1:0")?, channel());
+    let address = format!("http://{}", listener.local_addr()?);
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let head: Vec<_> = BufReader::new(&stream)
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
+            let path = head[0].split(' ').nth(1).unwrap();
+            let (status, body) = match path[1..].split_once('/') {
+                Some(("good" | "cut", name)) => ("200 OK", sample_file(name)),
+                Some(("wrong", _)) => ("200 OK", sample_file("train-labels-idx1-ubyte.gz")),
+                _ => ("404 Not Found", Vec::new()),
+            };
+            _ = log.send(path.to_owned());
+            let sent = if path.starts_with("/cut") { body.len() / 2 } else { body.len() };
+            _ = write!(
+                stream,
+                "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                body.len()
+            );
+            _ = stream.write_all(&body[..sent]);
+        }
+    });
+    Ok((address, requests))
+}
+
+fn remote(address: &str, folders: &[&str]) -> Remote {
+    let checksums = FILES.map(|name| {
+        let mut content = Vec::new();
+        flate2::read::GzDecoder::new(&sample_file(name)[..]).read_to_end(&mut content).unwrap();
+        hex::encode(Sha256::digest(content))
+    });
+    let mirrors = folders.iter().map(|folder| format!("{address}/{folder}/")).collect();
+    Remote { mirrors, train: checksums.clone(), test: checksums }
+}
+
+#[test]
+fn bad_mirrors_are_passed_over_and_files_come_once() -> Outcome {
+    let ((address, requests), cache) = (serve()?, tempfile::tempdir()?);
+    let remote = remote(&address, &["gone", "cut", "wrong", "good"]);
+    for expected_requests in [8, 0] {
+        remote.fetch(Split::Test, cache.path(), &mut |_| {})?;
+        assert_eq!(requests.try_iter().count(), expected_requests);
+        assert!(
+            Dataset::open(cache.path(), Split::Test, &mut |_| {})? == Dataset::sample(Split::Test)?
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_failed_download_leaves_nothing_and_says_where_the_files_go() -> Outcome {
+    let ((address, _), cache) = (serve()?, tempfile::tempdir()?);
+    let fetch =
+        || remote(&address, &["wrong", "cut"]).fetch(Split::Test, cache.path(), &mut |_| {});
+    assert_refused(fetch(), "the checksum is wrong");
+    assert_refused(
+        fetch(),
+        &format!("Put {} and {} in {}", FILES[0], FILES[1], cache.path().display()),
+    );
+    assert_eq!(cache.path().read_dir()?.count(), 0);
+    Ok(())
+}
+
+#[test]
+fn files_put_in_the_cache_by_hand_are_used() -> Outcome {
+    let ((address, requests), shell) = (serve()?, Shell::with_model()?);
+    let predict = || {
+        shell
+            .command("predict model --data mnist --limit 1")
+            .env("GIBBON_MNIST_MIRRORS", format!("{address}/gone"))
+            .assert()
+    };
+    let (folder, failure) = (shell.path("cache").join("mnist"), predict().code(1));
+    assert!(
+        String::from_utf8_lossy(&failure.get_output().stderr).contains(&*folder.to_string_lossy())
+    );
+    FILES.iter().try_for_each(|name| std::fs::write(folder.join(name), sample_file(name)))?;
+    predict().success();
+    assert_eq!(requests.try_iter().count(), 1);
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! Every kernel variant against the reference, and through naga's three back ends.
+
+use gibbon::Shape;
+use gibbon::bench::cases;
+use gibbon::gpu::Gpu;
+use gibbon::kernel::{Batch, Kernels, Noise, Output, Precision, Rule, Schedule};
+use gibbon::model::{Convolution, Window};
+use naga::back::{hlsl, msl, spv};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+
+use crate::support::{Outcome, assert_refused, kernels};
+
+/// Runs the case table on a device of its own, and returns the shaders that it compiled.
+fn check_cases(choose: fn(&Kernels) -> bool) -> Outcome<Vec<String>> {
+    let gpu = Gpu::new()?;
+    let kernels = Kernels::every_schedule(&gpu)
+        .into_iter()
+        .find(choose)
+        .ok_or("the adapter lacks this schedule")?;
+    let checks = cases::all(&kernels)
+        .iter()
+        .map(|case| case.check(&kernels))
+        .collect::<Result<Vec<_>, _>>()?;
+    let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
+    assert!(failed.is_empty(), "{failed:#?}");
+    let shaders = gpu.compiled_shaders();
+    assert!(shaders.len() > checks.len() / 2);
+    Ok(shaders)
+}
+
+fn validated(
+    source: &str,
+    capabilities: Capabilities,
+) -> Outcome<(naga::Module, naga::valid::ModuleInfo)> {
+    let module = naga::front::wgsl::parse_str(source)?;
+    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module)?;
+    Ok((module, info))
+}
+
+fn to_spirv(source: &str) -> Outcome {
+    let (module, info) = validated(source, spv::supported_capabilities())?;
+    let options = spv::Options { lang_version: (1, 3), ..Default::default() };
+    assert!(!spv::write_vec(&module, &info, &options, None)?.is_empty());
+    Ok(())
+}
+
+fn to_every_language(source: &str) -> Outcome {
+    let (module, info) = validated(source, msl::supported_capabilities())?;
+    let options = msl::Options { lang_version: (2, 4), ..Default::default() };
+    let (_, translation) = msl::write_string(&module, &info, &options, &Default::default())?;
+    assert!(matches!(translation.entry_point_names[..], [Ok(_)]));
+
+    let (module, info) = validated(source, hlsl::supported_capabilities())?;
+    let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
+    let reflection = hlsl::Writer::new(String::new(), &options, &Default::default())
+        .write(&module, &info, None)?;
+    assert!(matches!(reflection.entry_point_names[..], [Ok(_)]));
+    to_spirv(source)
+}
+
+/// On a software adapter this is the subgroup schedule.
+#[test]
+fn the_adapters_own_schedule_matches_the_reference_and_translates() -> Outcome {
+    check_cases(|_| true)?.iter().try_for_each(|source| to_every_language(source))
+}
+
+#[test]
+fn the_portable_schedule_matches_the_reference_and_translates() -> Outcome {
+    let shaders = check_cases(|kernels| kernels.schedule() == Schedule::Portable)?;
+    shaders.iter().try_for_each(|source| to_every_language(source))
+}
+
+#[test]
+#[ignore = "needs f16 matrix units: scripts/test-f16 runs it"]
+fn f16_matches_the_reference_and_translates() -> Outcome {
+    check_cases(|kernels| kernels.precision() == Precision::F16)?
+        .iter()
+        .try_for_each(|source| to_spirv(source))
+}
+
+#[test]
+fn the_schedule_suits_the_adapter() {
+    let kernels = kernels();
+    let subgroups = kernels.gpu().adapter().software && kernels.gpu().subgroup_size().is_some();
+    assert_eq!(matches!(kernels.schedule(), Schedule::Subgroup { .. }), subgroups);
+}
+
+#[test]
+fn slices_give_the_results_worked_by_hand() -> Outcome {
+    let kernels = kernels();
+    let run = kernels.on_slices();
+    let (a, b) = ([1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]);
+    assert_eq!(run.matmul(&a, &b, 2)?, [19.0, 22.0, 43.0, 50.0]);
+    let gradients = run.matmul_backward(&a, &b, 2, &[1.0, 0.0, 0.0, 1.0])?;
+    assert_eq!(gradients, (vec![5.0, 7.0, 6.0, 8.0], vec![1.0, 3.0, 2.0, 4.0]));
+
+    let (values, routes) = run.activate(&[-1.0, 0.0, 2.0], true, 0.0, 0)?;
+    assert_eq!(values, [0.0, 0.0, 2.0]);
+    assert_eq!(run.activate_backward(&[5.0; 3], &routes, 0.0)?, [0.0, 0.0, 5.0]);
+    let (kept, routes) = run.activate(&[1.0; 1000], false, 0.5, 7)?;
+    assert!((900.0..1100.0).contains(&kept.iter().sum::<f32>()));
+    assert_eq!(run.activate_backward(&[1.0; 1000], &routes, 0.5)?, kept);
+
+    let (loss, gradient) = run.cross_entropy(&[0.0; 4], &[0, 1])?;
+    assert!((loss - 2f32.ln()).abs() < 1e-6);
+    assert_eq!(gradient, [-0.25, 0.25, 0.25, -0.25]);
+
+    let (mut parameters, mut means, mut variances) = ([1.0, 1.0], [0.0; 2], [0.0; 2]);
+    run.adam([&mut parameters, &mut means, &mut variances], &[3.0, -0.5], 0.25, 0)?;
+    assert!((parameters[0] - 0.75).abs() < 1e-6 && (parameters[1] - 1.25).abs() < 1e-6);
+
+    let image = [0.5, 0.5, 0.5, 0.875];
+    assert_eq!(
+        run.ascend(&image, &image, &[-3.0, 0.0, 1e-30, 1.0], 0.5, 0.25, true)?,
+        [0.25, 0.5, 0.75, 1.0]
+    );
+    let noisy = run.add_noise(&[0.5; 64], Noise::Signs, 0.25, true, 0)?;
+    assert!(
+        noisy.contains(&0.25)
+            && noisy.contains(&0.75)
+            && noisy.iter().all(|value| (value - 0.5).abs() == 0.25)
+    );
+    Ok(())
+}
+
+#[test]
+fn wrong_sizes_are_refused_before_anything_runs() -> Outcome {
+    let kernels = kernels();
+    let (dense, [input, parameters, values]) =
+        (Convolution::dense(4, 2), [8, 10, 4].map(|size| kernels.gpu().zeros(size)));
+    let (input, parameters, output) = (input?, parameters?, Output::plain(&values?));
+    let convolve =
+        |geometry, batch, output| kernels.convolve(&geometry, batch, &input, &parameters, output);
+    assert_refused(
+        convolve(dense, Batch::of(3), &output),
+        "needs 6 values, but its buffer holds 4",
+    );
+    assert_refused(convolve(dense, Batch::of(2).range(1, 2), &output), "don't fit a capacity of 2");
+    let (aliased, pooled) = (
+        Output::plain(&input),
+        Output { rule: Rule { pool: true, ..Rule::default() }, ..output.clone() },
+    );
+    assert_refused(convolve(dense, Batch::of(2), &aliased), "must be different buffers");
+    assert_refused(convolve(dense, Batch::of(2), &pooled), "a fused pool needs even sides");
+    let oversized = Convolution::new(Shape::new(1, 2, 2), 1, Window::square(3));
+    assert_refused(
+        convolve(oversized, Batch::of(1), &output),
+        "a 3×3 window doesn't fit a 1×2×2 input",
+    );
+    assert_refused(convolve(Convolution { groups: 0, ..dense }, Batch::of(1), &output), "0 groups");
+    assert_refused(
+        kernels.on_slices().matmul(&[1.0; 3], &[1.0; 4], 2),
+        "3 values don't make rows of 2",
+    );
+    assert_refused(kernels.on_slices().cross_entropy(&[0.0; 2], &[2]), "outside the 2 classes");
+    assert_refused(kernels.gpu().zeros(usize::MAX), "use a smaller batch");
+    Ok(())
+}

@@ -1,0 +1,239 @@
+//! Whole training runs against the reference, and against each other.
+
+use gibbon::data::{Dataset, Pixels, Split};
+use gibbon::evaluate::{Grading, evaluate};
+use gibbon::gpu::Gpu;
+use gibbon::kernel::{Clock, Kernels, Precision};
+use gibbon::model::{Architecture, Description, Method, Model, Training};
+use gibbon::network::Network;
+use gibbon::reference::{Adam, Net, widen};
+use gibbon::train::{Trainer, order, train};
+use gibbon::{Progress, wgpu};
+
+use crate::support::{
+    Outcome, assert_close, assert_refused, digit_model, digits, kernels, kernels_within,
+    tiny_problem,
+};
+
+fn settings(method: Method) -> Training {
+    Training {
+        method,
+        epochs: 2,
+        batch_size: 4,
+        learning_rate: 0.01,
+        epsilon: 0.1,
+        zeta: 0.2,
+        seed: 3,
+        ..Training::default()
+    }
+}
+
+/// The final parameters, and each epoch's loss.
+fn train_in_f64(
+    architecture: &Architecture,
+    data: &Dataset,
+    training: &Training,
+) -> Outcome<(Vec<Vec<f64>>, Vec<f64>)> {
+    let (mut net, labels) =
+        (Net::new(&Model::initial(architecture, training.seed)), data.labels()?);
+    let mut states: Vec<_> = net.parameters.iter().map(|values| Adam::new(values.len())).collect();
+    let (mut clock, mut losses) = (Clock { seed: training.seed, ..Clock::default() }, Vec::new());
+    for epoch in 0..training.epochs {
+        let (order, mut total) = (order(data.count(), training.seed, epoch), 0.0);
+        clock.position = 0;
+        for images in order.chunks(training.batch_size) {
+            let example =
+                |image: usize| (widen(&data.images(image..image + 1)), labels[image] as usize);
+            let batch: Vec<_> = images.iter().map(|&image| example(image as usize)).collect();
+            let backward =
+                net.cross_entropy(&net.training_rows(&batch, training, clock), Some(clock));
+            for ((state, values), gradient) in
+                states.iter_mut().zip(&mut net.parameters).zip(&backward.parameters)
+            {
+                state.step(values, gradient, training.learning_rate.into());
+            }
+            (total, clock.step, clock.position) =
+                (total + backward.loss, clock.step + 1, clock.position + images.len() as u32);
+        }
+        losses.push(total / data.count().div_ceil(training.batch_size) as f64);
+    }
+    Ok((net.parameters, losses))
+}
+
+/// Ten images in batches of four, so each epoch ends with a short one.
+fn assert_matches_the_reference(kernels: &Kernels, training: &Training) -> Outcome {
+    let (architecture, data) = tiny_problem(10)?;
+    let trained = train(kernels, &architecture, &data, training, &mut |_| {})?;
+    let (parameters, losses) = train_in_f64(&architecture, &data, training)?;
+    assert_close(&trained.epochs.iter().map(|epoch| epoch.loss).collect::<Vec<_>>(), &losses, 1e-5);
+    for (found, expected) in trained.model.parameters().iter().zip(&parameters) {
+        assert_close(&widen(found), expected, 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
+fn every_method_matches_the_reference() -> Outcome {
+    let no_clean_term = Training { alpha: Some(0.9), no_clip: true, ..settings(Method::Mixed) };
+    let methods =
+        [Method::Standard, Method::Adversarial, Method::Noise, Method::Mixed].map(settings);
+    methods
+        .iter()
+        .chain([&no_clean_term])
+        .try_for_each(|training| assert_matches_the_reference(&kernels(), training))
+}
+
+#[test]
+fn training_needs_no_optional_feature_and_no_raised_limit() -> Outcome {
+    assert_matches_the_reference(
+        &kernels_within(wgpu::Limits::defaults())?,
+        &settings(Method::Mixed),
+    )
+}
+
+#[test]
+fn a_seed_decides_every_bit_alone_or_among_other_models() -> Outcome {
+    let (architecture, data) = tiny_problem(50)?;
+    let base = Training { batch_size: 24, ..settings(Method::Mixed) };
+    let rows = [
+        base.clone(),
+        Training { seed: 4, ..base.clone() },
+        Training {
+            alpha: Some(0.2),
+            beta: Some(0.3),
+            epsilon: 0.3,
+            zeta: 0.05,
+            learning_rate: 0.002,
+            ..base
+        },
+    ];
+    let starts = rows.each_ref().map(|training| Model::initial(&architecture, training.seed));
+    for kernels in Kernels::every_schedule(kernels().gpu()) {
+        let together =
+            Trainer::new(&Network::of_many(&kernels, &starts)?, &data, &rows)?.run(&mut |_| {})?;
+        for (training, among_others) in rows.iter().zip(&together) {
+            assert!(
+                train(&kernels, &architecture, &data, training, &mut |_| {})?.model
+                    == among_others.model
+            );
+        }
+        assert_ne!(together[0].model.fingerprint(), together[1].model.fingerprint());
+    }
+    Ok(())
+}
+
+#[test]
+fn data_split_over_several_buffers_trains_the_same_model() -> Outcome {
+    let (architecture, bytes) = tiny_problem(300)?;
+    let data = Dataset::new(
+        bytes.shape(),
+        Pixels::Floats(bytes.images(0..300)),
+        Some(bytes.labels()?.to_vec()),
+    )?;
+    let training = Training { batch_size: 16, epochs: 1, ..settings(Method::Standard) };
+    let cramped = kernels_within(wgpu::Limits {
+        max_storage_buffer_binding_size: 1 << 16,
+        ..wgpu::Limits::defaults()
+    })?;
+    let plan = Trainer::new(
+        &Network::new(&cramped, &Model::initial(&architecture, 0))?,
+        &data,
+        std::slice::from_ref(&training),
+    )?
+    .step(1)?;
+    assert_eq!(plan.to_string().matches("gather").count(), 3);
+    let [split, whole] = [cramped, kernels_within(wgpu::Limits::defaults())?]
+        .map(|it| train(&it, &architecture, &data, &training, &mut |_| {}));
+    assert!(split?.model == whole?.model);
+    Ok(())
+}
+
+#[test]
+fn a_short_batch_and_more_models_compile_nothing() -> Outcome {
+    let (gpu, (architecture, data)) = (Gpu::new()?, tiny_problem(200)?);
+    let trainer = |models: usize| {
+        let network =
+            Network::of_many(&Kernels::new(&gpu), &vec![Model::initial(&architecture, 0); models])?;
+        Trainer::new(
+            &network,
+            &data,
+            &vec![Training { batch_size: 200, ..Training::default() }; models],
+        )
+    };
+    let full = trainer(1)?.step(200)?;
+    let compiled = gpu.compiled_shaders().len();
+    for other in [trainer(1)?.step(1)?, trainer(8)?.step(200)?] {
+        assert_eq!(other.to_string(), full.to_string());
+    }
+    assert_eq!(gpu.compiled_shaders().len(), compiled);
+    Ok(())
+}
+
+#[test]
+fn it_learns_digits() -> Outcome {
+    let grading = Grading { attacks: Vec::new(), ..Grading::default() };
+    let grades =
+        evaluate(&Network::new(&kernels(), digit_model())?, &digits(1000)?, &grading, &mut |_| {})?;
+    assert!(grades[0].accuracy("clean") > Some(0.88));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs f16 matrix units: scripts/test-f16 runs it"]
+fn f16_trains_to_the_same_accuracy() -> Outcome {
+    let data = Dataset::sample(Split::Train)?.first(2000)?;
+    let architecture = Architecture::new(&Description::open("small")?, data.shape(), 10)?;
+    let training = Training {
+        method: Method::Standard,
+        epochs: 1,
+        learning_rate: 3e-3,
+        ..Training::default()
+    };
+    let grading = Grading { attacks: Vec::new(), ..Grading::default() };
+    let [single, half] = [Precision::F32, Precision::F16].map(|precision| -> Outcome<_> {
+        let kernels = kernels().with_precision(precision)?;
+        let model = train(&kernels, &architecture, &data, &training, &mut |_| {})?.model;
+        let grades =
+            evaluate(&Network::new(&kernels, &model)?, &digits(1000)?, &grading, &mut |_| {})?;
+        Ok((grades[0].accuracy("clean").unwrap_or(0.0), model))
+    });
+    let ((single, single_model), (half, half_model)) = (single?, half?);
+    println!("clean accuracy: {single} in f32, {half} in f16");
+    assert!(single > 0.85 && (single - half).abs() <= 0.01 && single_model != half_model);
+    Ok(())
+}
+
+#[test]
+fn progress_reaches_the_end() -> Outcome {
+    let ((architecture, data), mut reports) = (tiny_problem(10)?, Vec::new());
+    train(&kernels(), &architecture, &data, &settings(Method::Standard), &mut |progress| {
+        if let Progress::Training { epoch, done, total, .. } = progress {
+            reports.push((epoch, done, total));
+        }
+    })?;
+    assert!(reports.is_sorted());
+    assert_eq!((reports[0], reports[reports.len() - 1]), ((1, 4, 20), (2, 20, 20)));
+    Ok(())
+}
+
+#[test]
+fn a_loss_that_is_not_finite_stops_training() -> Outcome {
+    let (architecture, data) = tiny_problem(10)?;
+    let training = Training { learning_rate: 1e30, ..settings(Method::Standard) };
+    assert_refused(
+        train(&kernels(), &architecture, &data, &training, &mut |_| {}),
+        "lower the learning rate",
+    );
+    Ok(())
+}
+
+#[test]
+fn models_that_need_different_work_are_not_trained_together() -> Outcome {
+    let (architecture, data) = tiny_problem(10)?;
+    let network = Network::of_many(&kernels(), &vec![Model::initial(&architecture, 0); 2])?;
+    assert_refused(
+        Trainer::new(&network, &data, &[Method::Standard, Method::Mixed].map(settings)),
+        "loss terms",
+    );
+    Ok(())
+}
