@@ -24,7 +24,9 @@
 
 pub mod attack;
 pub mod bench;
+mod container;
 pub mod data;
+pub mod detect;
 mod error;
 pub mod evaluate;
 pub mod file;
@@ -34,8 +36,9 @@ pub mod model;
 pub mod network;
 mod progress;
 pub mod reference;
-#[cfg(feature = "pictures")]
+#[cfg(feature = "report")]
 pub mod report;
+pub mod reproduce;
 mod shape;
 pub mod train;
 

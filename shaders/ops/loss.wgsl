@@ -27,7 +27,10 @@ fn work(image: u32, unused: u32) {
         others += select(exp(logits[start + i] - rival), 0.0, i == label);
     }
 
-{% if "losses" in bind %}
+{% if "losses" in bind and log_odds %}
+    let scale = weights[slot(image)];
+    losses[slot(image)] += scale * (log(others) + (rival - own));
+{% elif "losses" in bind %}
     let top = max(own, rival);
     let wrong = others * exp(rival - top);
     let total = wrong + exp(own - top);

@@ -4,6 +4,9 @@
 {{ bind.originals }} originals: array<Values>;
 {{ bind.radii }} radii: array<f32>;
 {{ bind.images }} images: array<Values>;
+{% if "region" in bind %}
+{{ bind.region }} region: array<Values>;
+{% endif %}
 
 {% if "gradient" in bind %}
 {{ bind.gradient }} gradient: array<Values>;
@@ -15,10 +18,10 @@
 fn moved(image: u32, element: u32) -> Values {
     let current = images[own_index(image, element)];
     let probe = image + args.gradient_first - args.first;
-    var step = step_sizes[model];
+    var step = args.sense * step_sizes[model];
 {% if "margins" in bind %}
     // An image that already fools the model stays, so a later step can't undo the success.
-    step = select(step, 0.0, margins[slot(probe)] > args.enough);
+    step = select(step, 0.0, args.sense * margins[slot(probe)] > args.enough);
 {% endif %}
     return current + step * sign(gradient[own_index(probe, element)]);
 }
@@ -36,5 +39,6 @@ fn work(image: u32, element: u32) {
     let index = own_index(image, element);
     let wanted = {{ "saturate" if clip else "" }}(moved(image, element));
     // The ball comes last, so that it holds even round an original outside [0, 1].
-    images[index] = clamp(wanted, originals[index] - radii[model], originals[index] + radii[model]);
+    let reach = radii[model]{{ " * region[element / WIDTH]" if "region" in bind else "" }};
+    images[index] = clamp(wanted, originals[index] - reach, originals[index] + reach);
 }

@@ -1,12 +1,21 @@
 //! Searching for adversarial images. An attack never grades itself.
 
+mod attacker;
+mod climb;
+mod lbfgs;
+mod region;
+mod target;
+
+pub(crate) use attacker::Attacker;
+pub use attacker::{Crafted, craft};
+pub use climb::{Budget, Climb};
+pub use lbfgs::{Accomplice, Goal, Lbfgs};
+pub use region::Region;
 use serde::Serialize;
+pub use target::Target;
 
 use crate::Result;
 use crate::error::{ensure, ensure_fraction};
-use crate::gpu::Plan;
-use crate::kernel::{Ascent, Batch, Clocks, Noise, Precision, Purpose};
-use crate::network::{Gradients, Mode, Pass};
 
 /// The attacks by name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -19,6 +28,8 @@ pub enum Attack {
     Bim,
     /// Many smaller steps, from a random start
     Pgd,
+    /// The smallest change, in L2, that reaches a target class
+    Lbfgs,
 }
 
 impl Attack {
@@ -28,117 +39,93 @@ impl Attack {
             Self::Fgsm => "fgsm",
             Self::Bim => "bim",
             Self::Pgd => "pgd",
+            Self::Lbfgs => "lbfgs",
         }
     }
 
-    /// Its settings of the loop. FGSM ignores the two arguments.
-    pub fn climb(self, steps: usize, step_size: Option<f32>) -> Climb {
+    /// Its search within an L∞ budget. Left out, the steps and their size are the usual ones.
+    pub fn within(self, epsilon: f32, steps: Option<usize>, step_size: Option<f32>) -> Search {
+        let climb = |make: fn(usize) -> Climb| Climb { step_size, ..make(steps.unwrap_or(40)) };
         match self {
-            Self::Fgsm => Climb::FGSM,
-            Self::Bim | Self::Pgd => {
-                Climb { steps, step_size, random_start: self == Self::Pgd, stop_when_fooled: true }
+            Self::Fgsm => Search::Climb(Climb::FGSM, epsilon),
+            Self::Bim => Search::Climb(climb(Climb::bim), epsilon),
+            Self::Pgd => Search::Climb(climb(Climb::pgd), epsilon),
+            Self::Lbfgs => {
+                let usual = Lbfgs::default();
+                Search::Lbfgs(Lbfgs {
+                    epsilon: Some(epsilon),
+                    steps: steps.unwrap_or(usual.steps),
+                    ..usual
+                })
             }
         }
     }
 }
 
-/// Steps along the sign of the loss's gradient, inside an L∞ ball. FGSM, BIM and PGD are settings
-/// of this one loop. Dropout is off throughout.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Climb {
-    /// The number of steps.
-    pub steps: usize,
-    /// The size of each. Left out, it is 2.5 ε / steps, and at most ε.
-    pub step_size: Option<f32>,
-    /// Whether to start from a random point in the ball.
-    pub random_start: bool,
-    /// Whether an image stays where it first fools the model.
-    pub stop_when_fooled: bool,
+/// How the images are changed.
+#[derive(Clone)]
+pub enum Search {
+    /// Each value moves by plus or minus this ζ. It looks at no model.
+    Noise(f32),
+    /// FGSM, BIM or PGD, within this ε.
+    Climb(Climb, f32),
+    /// L-BFGS.
+    Lbfgs(Lbfgs),
 }
 
-/// How far an attack may move the images.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget<'a> {
-    /// ε for each model.
-    pub epsilons: &'a [f32],
-    /// Whether the images also stay in [0, 1].
-    pub clip: bool,
-}
-
-/// A search counts an image as fooled above this margin, so that the verdict, which rounds
-/// differently, agrees.
-fn sure_margin(precision: Precision) -> f32 {
-    match precision {
-        Precision::F32 => 1e-3,
-        Precision::F16 => 0.1,
+impl Search {
+    /// How often it evaluates the model on each image, at most.
+    pub fn steps(&self) -> usize {
+        match self {
+            Self::Noise(_) => 0,
+            Self::Climb(climb, _) => climb.steps,
+            Self::Lbfgs(lbfgs) => lbfgs.steps,
+        }
     }
 }
 
-impl Climb {
-    /// The fast gradient sign method.
-    pub const FGSM: Self =
-        Self { steps: 1, step_size: None, random_start: false, stop_when_fooled: false };
+/// Everything that decides the changed images.
+#[derive(Clone)]
+pub struct Recipe {
+    /// How they are found.
+    pub search: Search,
+    /// The class to reach. Without one, any wrong class will do, and L-BFGS draws one.
+    pub target: Option<Target>,
+    /// The only pixels that may change.
+    pub region: Option<Region>,
+    /// Whether they are clipped to [0, 1].
+    pub clip: bool,
+    /// Decides noise, random starts and random targets.
+    pub seed: u64,
+    /// Images at a time. Left out, it suits the adapter.
+    pub batch_size: Option<usize>,
+}
 
-    /// The size of a step at this ε.
-    pub fn step_size(&self, epsilon: f32) -> f32 {
-        self.step_size.unwrap_or(epsilon * (2.5 / self.steps as f32).min(1.0))
+impl Recipe {
+    /// This search on whole images, clipped.
+    pub fn new(search: Search) -> Self {
+        Self { search, target: None, region: None, clip: true, seed: 0, batch_size: None }
+    }
+
+    /// The target that the search will use.
+    pub fn effective_target(&self) -> Option<Target> {
+        self.target.or(matches!(self.search, Search::Lbfgs(_)).then_some(Target::Random))
     }
 
     /// Refuses settings that are out of range.
     pub fn check(&self) -> Result<()> {
+        let looks = !matches!(self.search, Search::Noise(_));
         ensure!(
-            (1..=100_000).contains(&self.steps),
+            !looks || (1..=100_000).contains(&self.search.steps()),
             Setting,
             "steps must lie between 1 and 100000"
         );
-        ensure!(self.step_size != Some(0.0), Setting, "the step size must be above 0");
-        self.step_size.map_or(Ok(()), |size| ensure_fraction("the step size", size))
-    }
-
-    /// Attacks `batch`, whose images must equal their originals.
-    pub fn plan(&self, pass: &Pass, batch: Batch, budget: Budget, clocks: &Clocks) -> Result<Plan> {
-        self.plan_beside(pass, batch, batch, budget, clocks)
-    }
-
-    /// Like [`Climb::plan`], where `twin` holds the same images. Without a random start, the first
-    /// gradient is taken there, which leaves the twin's activations for a later pass to reuse.
-    pub fn plan_beside(
-        &self,
-        pass: &Pass,
-        batch: Batch,
-        twin: Batch,
-        budget: Budget,
-        clocks: &Clocks,
-    ) -> Result<Plan> {
-        self.check()?;
-        budget.epsilons.iter().try_for_each(|&epsilon| ensure_fraction("epsilon", epsilon))?;
-        let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
-        let step_sizes: Vec<_> =
-            budget.epsilons.iter().map(|&epsilon| self.step_size(epsilon)).collect();
-        let (radii, step_sizes) = (gpu.upload(budget.epsilons)?, gpu.upload(&step_sizes)?);
-        let (ball, margins) = (pass.ball(&radii, budget.clip), gpu.zeros(batch.values(1))?);
-        let step = |probe: Batch| -> Result<Plan> {
-            let ascent = Ascent {
-                gradient: &pass.image_gradient,
-                gradient_first: probe.first(),
-                step_sizes: &step_sizes,
-                stop: self.stop_when_fooled.then_some((&margins, sure_margin(kernels.precision()))),
-            };
-            let mode = Mode::Search;
-            Ok(pass
-                .forward(probe, mode)?
-                .then(kernels.log_odds(probe, pass.scores(), &margins, &pass.loss_sink(mode))?)
-                .then(pass.backward(probe, mode, Gradients { images: true, parameters: None })?)
-                .then(kernels.ascend(batch, ball, ascent)?))
-        };
-        let (opening, steps_left) = match (self.random_start, twin == batch) {
-            (true, _) => (
-                kernels.add_noise(batch, ball, Noise::Uniform, &clocks.random(Purpose::Start))?,
-                self.steps,
-            ),
-            (false, true) => (Plan::new(gpu), self.steps),
-            (false, false) => (step(twin)?, self.steps - 1),
-        };
-        Ok(if steps_left == 0 { opening } else { opening.then(step(batch)?.repeated(steps_left)) })
+        match &self.search {
+            Search::Noise(zeta) => ensure_fraction("zeta", *zeta),
+            Search::Climb(climb, epsilon) => {
+                ensure_fraction("epsilon", *epsilon).and(climb.check())
+            }
+            Search::Lbfgs(lbfgs) => lbfgs.check(),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::trials::{Fusion, Trial};
 use crate::Shape;
-use crate::kernel::{Batch, Kernels, Noise, Tiling};
+use crate::kernel::{Batch, Kernels, Loss, Noise, Squeezer, Tiling};
 use crate::model::{Convolution, Pooling, Window};
 
 const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
@@ -82,10 +82,14 @@ pub fn timed() -> Vec<Case> {
             Trial::Activate { size: 1024, add: false, fusion: DROPPED },
         ),
         case("relu and dropout gradient", batch, Trial::SendBack(Shape::flat(1024), DROPPED)),
-        case("cross-entropy", batch, Trial::Loss { classes: 10, spread: 5.0, log_odds: false }),
+        case(
+            "cross-entropy",
+            batch,
+            Trial::Loss { classes: 10, spread: 5.0, loss: Some(Loss::CrossEntropy) },
+        ),
         case("adam", batch, Trial::Adam(hidden.parameter_count())),
         case("sign noise", batch, Trial::Noise { size, noise: Noise::Signs, clip: true }),
-        case("fgsm step", batch, Trial::Ascend { size, stop: false, clip: true }),
+        case("fgsm step", batch, Trial::Ascend { size, stop: false, clip: true, descend: false }),
     ]);
     cases
 }
@@ -142,6 +146,7 @@ fn others() -> Vec<Case> {
         input: Shape::new(8, 7, 9),
         window: Window::square(3).with_stride(2).with_padding(1),
     };
+    let colour = Shape::new(3, 5, 4);
     let leftover = Pooling::halving(Shape::new(3, 7, 5));
     let table = [
         ("overlapping max-pool", Trial::MaxPool(overlapping, DROPPED)),
@@ -155,15 +160,39 @@ fn others() -> Vec<Case> {
         ),
         ("add and relu", Trial::Activate { size: 40, add: true, fusion: RELU }),
         ("fused pool gradient", Trial::SendBack(Shape::new(3, 2, 6), EVERYTHING)),
-        ("cross-entropy of 2 classes", Trial::Loss { classes: 2, spread: 3.0, log_odds: false }),
-        ("saturated cross-entropy", Trial::Loss { classes: 101, spread: 3000.0, log_odds: false }),
-        ("log-odds", Trial::Loss { classes: 10, spread: 5.0, log_odds: true }),
-        ("saturated log-odds", Trial::Loss { classes: 3, spread: 3000.0, log_odds: true }),
+        (
+            "cross-entropy of 2 classes",
+            Trial::Loss { classes: 2, spread: 3.0, loss: Some(Loss::CrossEntropy) },
+        ),
+        (
+            "saturated cross-entropy",
+            Trial::Loss { classes: 101, spread: 3000.0, loss: Some(Loss::CrossEntropy) },
+        ),
+        ("margins", Trial::Loss { classes: 10, spread: 5.0, loss: None }),
+        ("saturated margins", Trial::Loss { classes: 3, spread: 3000.0, loss: None }),
+        ("log-odds", Trial::Loss { classes: 10, spread: 50.0, loss: Some(Loss::LogOdds) }),
+        ("targeted pgd step", Trial::Ascend { size: 40, stop: true, clip: true, descend: true }),
+        ("l-bfgs", Trial::Lbfgs { size: 784, region: false }),
+        ("l-bfgs in a region", Trial::Lbfgs { size: 37, region: true }),
+        (
+            "1-bit squeeze",
+            Trial::Squeeze { shape: colour, squeezer: Squeezer::Bits(1), soft: false },
+        ),
+        (
+            "soft 3-bit squeeze",
+            Trial::Squeeze { shape: colour, squeezer: Squeezer::Bits(3), soft: true },
+        ),
+        ("2-bit squeeze gradient", Trial::SqueezeGradient(colour, Squeezer::Bits(2))),
+        (
+            "median squeeze",
+            Trial::Squeeze { shape: colour, squeezer: Squeezer::Median, soft: false },
+        ),
+        ("median squeeze gradient", Trial::SqueezeGradient(colour, Squeezer::Median)),
         ("odd adam", Trial::Adam(1001)),
         ("unclipped sign noise", Trial::Noise { size: 37, noise: Noise::Signs, clip: false }),
         ("random start", Trial::Noise { size: 40, noise: Noise::Uniform, clip: true }),
-        ("pgd step", Trial::Ascend { size: 40, stop: true, clip: true }),
-        ("unclipped step", Trial::Ascend { size: 37, stop: false, clip: false }),
+        ("pgd step", Trial::Ascend { size: 40, stop: true, clip: true, descend: false }),
+        ("unclipped step", Trial::Ascend { size: 37, stop: false, clip: false, descend: false }),
         ("gather bytes", Trial::Gather { size: 40, bytes: true }),
         ("gather odd bytes", Trial::Gather { size: 37, bytes: true }),
         ("gather floats", Trial::Gather { size: 40, bytes: false }),

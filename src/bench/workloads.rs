@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
-use crate::attack::{Attack, Budget};
+use crate::attack::{Budget, Climb};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Plan;
@@ -210,10 +210,9 @@ impl Workload {
         }?;
         pass.load(&data.images(0..self.batch_size), &data.labels()?[..self.batch_size])?;
         let clocks = Clocks::new(gpu, &[Clock::default()])?;
-        let budget = Budget { epsilons: &[DEFAULT_RADIUS], clip: true };
+        let budget = Budget { epsilons: &[DEFAULT_RADIUS], clip: true, region: None };
         let plan = |batch| {
-            let attack =
-                attacking.then(|| Attack::Pgd.climb(40, None).plan(&pass, batch, budget, &clocks));
+            let attack = attacking.then(|| Climb::pgd(40).plan(&pass, batch, budget, &clocks));
             Ok(attack
                 .unwrap_or_else(|| Ok(Plan::new(gpu)))?
                 .then(pass.forward(batch, Mode::Inference)?))

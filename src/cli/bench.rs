@@ -12,10 +12,11 @@ use gibbon::data::{Dataset, Split};
 use gibbon::gpu::{Adapter, DispatchTime};
 use gibbon::kernel::{Kernels, Precision};
 use gibbon::model::Architecture;
+use gibbon::report::{Table, percent};
 use gibbon::{Error, Progress};
 use serde::Serialize;
 
-use crate::console::{Meter, percent, print, table};
+use crate::console::{Meter, print};
 use crate::flags::Global;
 
 #[derive(Args)]
@@ -179,7 +180,7 @@ impl Display for Report {
                 },
             );
             let header = ["Kernel", "ms", "GFLOP/s", "Against a plain f64 loop, one thread"];
-            writeln!(f, "\n{}", table(&header, 1, rows))?;
+            writeln!(f, "\n{}", Table::new(&header, 1, rows))?;
         }
         if !self.steps.is_empty() {
             let rows = self.steps.iter().map(|Step { network, name, time, .. }| {
@@ -194,7 +195,11 @@ impl Display for Report {
             writeln!(
                 f,
                 "\n{}",
-                table(&["Network", "Step", "ms", "Images/s", "GFLOP/s", "Dispatches"], 2, rows)
+                Table::new(
+                    &["Network", "Step", "ms", "Images/s", "GFLOP/s", "Dispatches"],
+                    2,
+                    rows
+                )
             )?;
         }
         for Step { network, name, profile, .. } in
@@ -218,7 +223,11 @@ impl Display for Report {
             writeln!(
                 f,
                 "\n{}",
-                table(&[&format!("{network} {name}"), "Runs", "ms", "Share", "GFLOP/s"], 1, rows)
+                Table::new(
+                    &[&format!("{network} {name}"), "Runs", "ms", "Share", "GFLOP/s"],
+                    1,
+                    rows
+                )
             )?;
         }
         Ok(())

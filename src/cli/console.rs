@@ -5,7 +5,6 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use comfy_table::{CellAlignment, Table, presets};
 use gibbon::Progress;
 use gibbon::gpu::Adapter;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
@@ -73,25 +72,6 @@ pub fn print(global: &Global, result: &(impl Serialize + Display)) -> Result<()>
     }
 }
 
-/// A Markdown table whose first `text_columns` are text, and the others numbers.
-pub fn table(
-    header: &[&str],
-    text_columns: usize,
-    rows: impl IntoIterator<Item = Vec<String>>,
-) -> Table {
-    let mut table = Table::new();
-    table.load_style(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
-    table
-        .column_iter_mut()
-        .skip(text_columns)
-        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    table
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.2}%", 100.0 * share)
-}
-
 /// Shows the library's progress events.
 pub struct Meter {
     bar: ProgressBar,
@@ -123,7 +103,7 @@ impl Meter {
     }
 
     fn advance(&mut self, task: &str, done: usize, total: usize, message: impl Fn(f64) -> String) {
-        if self.task != task {
+        if self.task != task || self.bar.position() > done as u64 {
             let style = ProgressStyle::with_template("{prefix} {wide_bar} {msg}, {eta} left");
             self.bar = ProgressBar::new(total as u64)
                 .with_style(style.expect("the template is valid"))

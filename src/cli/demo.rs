@@ -5,27 +5,23 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use gibbon::attack::Attack;
+use gibbon::attack::{Attack, Recipe, Search, craft};
 use gibbon::data::{Dataset, SAMPLE_CREDIT, Split};
-use gibbon::evaluate::{Condition, Grades, Grading, changed_images, evaluate};
+use gibbon::evaluate::{Grades, Grading, evaluate};
 use gibbon::model::{Architecture, Description, Method, Training};
 use gibbon::network::Network;
+use gibbon::report::{Table, percent};
 use gibbon::train::train;
 use gibbon::{file, report};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, percent, print, table};
+use crate::console::{Meter, Setup, print};
 use crate::eval::Scores;
 use crate::flags::Global;
 
 const METHODS: [Method; 3] = [Method::Standard, Method::Adversarial, Method::Mixed];
-const CONDITIONS: [Condition; 4] = [
-    Condition::Clean,
-    Condition::Noise,
-    Condition::Attack(Attack::Fgsm),
-    Condition::Attack(Attack::Pgd),
-];
-const PICTURED_DIGITS: usize = 7;
+const COLUMNS: [&str; 4] = ["clean", "noise", "fgsm", "pgd"];
+const PICTURED_DIGITS: usize = 10;
 
 #[derive(Args)]
 pub struct Demo {
@@ -84,10 +80,24 @@ impl Demo {
                 evaluate(&network, &test, &grading, &mut Meter::observer())?.swap_remove(0);
             if method == Method::Standard {
                 let digits = test.clone().first(PICTURED_DIGITS)?;
-                let rows = CONDITIONS[..3]
-                    .iter()
-                    .map(|&it| changed_images(&network, &digits, &grading, it));
-                report::save_grid(&picture, digits.shape(), &rows.collect::<Result<Vec<_>, _>>()?)?;
+                let rows =
+                    [Search::Noise(0.0), Search::Noise(grading.zeta), grading.search(Attack::Fgsm)]
+                        .map(|search| {
+                            let crafted = craft(
+                                &network,
+                                &digits,
+                                &Recipe { seed, ..Recipe::new(search) },
+                                &mut |_| {},
+                            )?;
+                            Ok(crafted.images.images(0..PICTURED_DIGITS))
+                        });
+                file::write(
+                    &picture,
+                    &report::picture::grid(
+                        digits.shape(),
+                        &rows.into_iter().collect::<Result<Vec<_>>>()?,
+                    )?,
+                )?;
             }
             models.push(Row {
                 method,
@@ -106,14 +116,14 @@ impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = self.models.iter().map(|Row { method, model, grades, .. }| {
             let accuracies =
-                CONDITIONS.map(|it| grades.accuracy(it.name()).map_or(String::new(), percent));
+                COLUMNS.map(|name| grades.accuracy(name).map_or(String::new(), percent));
             [&[method.name().to_owned(), model.clone()][..], &accuracies].concat()
         });
         writeln!(
             f,
             "{}\n{}\n",
             self.setup,
-            table(&["Training", "Saved as", "Clean", "Noise", "FGSM", "PGD"], 2, rows)
+            Table::new(&["Training", "Saved as", "Clean", "Noise", "FGSM", "PGD"], 2, rows)
         )?;
         writeln!(
             f,

@@ -6,22 +6,23 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use gibbon::attack::Attack;
+use gibbon::attack::{Attack, Search};
 use gibbon::data::Split;
 use gibbon::evaluate::{Grade, Grades, Grading, evaluate};
 use gibbon::kernel::Precision;
-use gibbon::model::{DEFAULT_RADIUS, Model, parse_fraction};
+use gibbon::model::{Model, parse_fraction};
 use gibbon::network::Network;
+use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, percent, print, table};
+use crate::console::{Meter, Setup, print};
 use crate::flags::{Data, Global};
 
 #[derive(Args)]
 pub struct Eval {
     /// A model file
     model: PathBuf,
-    /// The attacks to run. BIM and PGD take the first 1,000 images unless --limit is given
+    /// The attacks to run. All but FGSM take the first 1,000 images unless --limit is given
     #[arg(long, value_enum, value_delimiter = ',', default_values_t = Grading::default().attacks)]
     attack: Vec<Attack>,
     /// How far an attack may move each pixel, as in 0.25 or 8/255 (default: as the model trained)
@@ -33,10 +34,10 @@ pub struct Eval {
     /// Let changed images leave the range 0 to 1
     #[arg(long)]
     no_clip: bool,
-    /// The steps of BIM and PGD
-    #[arg(long, default_value_t = Grading::default().steps)]
-    steps: usize,
-    /// Their size (default: 2.5 × epsilon / steps)
+    /// The steps of the iterative attacks (default: 40; for lbfgs, 100)
+    #[arg(long)]
+    steps: Option<usize>,
+    /// The size of BIM's and PGD's steps (default: 2.5 × epsilon / steps)
     #[arg(long, value_parser = parse_fraction)]
     step_size: Option<f32>,
     /// PGD's random starts. An image must survive them all
@@ -72,6 +73,32 @@ impl From<&Grades> for Scores {
     }
 }
 
+/// How hard one attack tried.
+#[derive(Serialize)]
+struct Effort {
+    attack: Attack,
+    steps: usize,
+    step_size: Option<f32>,
+    starts: usize,
+}
+
+impl Effort {
+    fn new(attack: Attack, grading: &Grading) -> Self {
+        let search = grading.search(attack);
+        let step_size = if let Search::Climb(climb, epsilon) = search {
+            Some(climb.step_size(epsilon))
+        } else {
+            None
+        };
+        Self {
+            attack,
+            steps: search.steps(),
+            step_size,
+            starts: if attack == Attack::Pgd { grading.restarts } else { 1 },
+        }
+    }
+}
+
 #[derive(Serialize)]
 struct Report {
     #[serde(flatten)]
@@ -79,9 +106,7 @@ struct Report {
     model: String,
     model_sha256: String,
     precision: Precision,
-    steps: usize,
-    step_size: f32,
-    restarts: usize,
+    attacks: Vec<Effort>,
     #[serde(flatten)]
     scores: Scores,
     #[serde(skip)]
@@ -91,10 +116,7 @@ struct Report {
 impl Eval {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = Model::load(&self.model)?;
-        let (epsilon, zeta) = model
-            .training
-            .as_ref()
-            .map_or((DEFAULT_RADIUS, DEFAULT_RADIUS), |it| (it.epsilon, it.zeta));
+        let (epsilon, zeta) = model.radii();
         let grading = Grading {
             attacks: self.attack,
             epsilon: self.epsilon.unwrap_or(epsilon),
@@ -114,18 +136,13 @@ impl Eval {
             evaluate(&Network::new(&kernels, &model)?, &data, &grading, &mut Meter::observer())?
                 .swap_remove(0);
 
-        let setup =
-            Setup::new(kernels.gpu().adapter(), self.data.describe(Split::Test), data.count());
+        let setup = self.data.setup(&kernels, Split::Test, &data);
         let report = Report {
             setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, grading.seed),
             model: self.model.display().to_string(),
             precision: kernels.precision(),
             model_sha256: model.fingerprint(),
-            steps: grading.steps,
-            step_size: Attack::Pgd
-                .climb(grading.steps, grading.step_size)
-                .step_size(grading.epsilon),
-            restarts: grading.restarts,
+            attacks: grading.attacks.iter().map(|&attack| Effort::new(attack, &grading)).collect(),
             scores: Scores::from(&grades),
             grades,
         };
@@ -135,16 +152,7 @@ impl Eval {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            setup,
-            model,
-            model_sha256,
-            steps,
-            step_size,
-            restarts,
-            grades: Grades(grades),
-            ..
-        } = self;
+        let Self { setup, model, model_sha256, attacks, scores, grades: Grades(grades), .. } = self;
         writeln!(f, "{setup}Model    {model} (weights {})\n", &model_sha256[..12])?;
         let row = |grade: &Grade| {
             vec![
@@ -157,27 +165,22 @@ impl Display for Report {
         writeln!(
             f,
             "{}\n",
-            table(&["Images", "Accuracy", "Correct", "Of"], 1, grades.iter().map(row))
+            Table::new(&["Images", "Accuracy", "Correct", "Of"], 1, grades.iter().map(row))
         )?;
         writeln!(
             f,
             "worst counts the images that are right in every row. A stronger attack may lower it."
         )?;
         let iterative: Vec<_> =
-            grades.iter().filter(|grade| ["bim", "pgd"].contains(&grade.name)).collect();
-        for Grade { name, correct } in &iterative {
-            let starts = if *name == "pgd" {
-                format!(" from {restarts} random start(s)")
-            } else {
-                String::new()
-            };
-            writeln!(f, "{name} took {steps} steps of {step_size}{starts}.")?;
-            if correct.len() < setup.images {
-                writeln!(
-                    f,
-                    "{name} and worst use the first {} images; --limit N takes N.",
-                    correct.len()
-                )?;
+            attacks.iter().filter(|effort| effort.attack != Attack::Fgsm).collect();
+        for Effort { attack, steps, step_size, starts } in &iterative {
+            let (name, size) =
+                (attack.name(), step_size.map_or(String::new(), |size| format!(" of {size}")));
+            writeln!(f, "{name} took up to {steps} steps{size} from {starts} start(s).")?;
+            if let Some(images) =
+                scores.graded_images.get(name).filter(|&&images| images < setup.images)
+            {
+                writeln!(f, "{name} and worst use the first {images} images; --limit N takes N.")?;
             }
         }
         if iterative.is_empty() {

@@ -9,7 +9,7 @@ use gibbon::data::{Dataset, Split};
 use gibbon::gpu::Gpu;
 use gibbon::kernel::Kernels;
 
-use crate::console::Meter;
+use crate::console::{Meter, Setup};
 
 #[derive(Args)]
 #[command(next_help_heading = "Everywhere")]
@@ -61,11 +61,12 @@ impl Data {
         self.limited(self.whole(usual)?)
     }
 
-    /// Where the images came from. A single file has no splits.
-    pub fn describe(&self, usual: Split) -> String {
-        match self.data.is_file() {
+    /// The start of a report on these images. A single file has no splits.
+    pub fn setup(&self, kernels: &Kernels, usual: Split, data: &Dataset) -> Setup {
+        let source = match self.data.is_file() {
             true => self.data.display().to_string(),
             false => format!("{} ({})", self.data.display(), self.split.unwrap_or(usual)),
-        }
+        };
+        Setup::new(kernels.gpu().adapter(), source, data.count())
     }
 }

@@ -5,9 +5,10 @@ use std::fmt::{self, Display};
 use anyhow::{Result, ensure};
 use gibbon::bench::{self, Check};
 use gibbon::gpu::{self, Adapter};
+use gibbon::report::Table;
 use serde::Serialize;
 
-use crate::console::{Meter, print, table};
+use crate::console::{Meter, print};
 use crate::flags::Global;
 
 #[derive(Serialize)]
@@ -61,7 +62,7 @@ impl Display for Verification {
                 if *passed { "ok" } else { "WRONG" }.to_owned(),
             ]
         });
-        writeln!(f, "{}\n", table(&["Case", "Schedule", "Relative error", ""], 2, rows))?;
+        writeln!(f, "{}\n", Table::new(&["Case", "Schedule", "Relative error", ""], 2, rows))?;
         writeln!(f, "{passed} cases match the f64 reference and {failed} don't, on {adapter}")
     }
 }

@@ -1,12 +1,15 @@
 //! The command line: parse, call the library, print.
 
+mod attack;
 mod bench;
 mod console;
 mod demo;
+mod detect;
 mod eval;
 mod flags;
 mod machine;
 mod predict;
+mod reproduce;
 mod train;
 mod tune;
 
@@ -35,8 +38,16 @@ enum Command {
     /// Grade a model on clean, noisy and attacked images
     #[command(allow_negative_numbers = true)]
     Eval(eval::Eval),
+    /// Make and save adversarial or distorted images
+    #[command(allow_negative_numbers = true)]
+    Attack(attack::AttackCommand),
     /// Give the class, confidence and logits for each image
     Predict(predict::Predict),
+    /// Tell adversarial inputs from benign ones, by comparing two models
+    #[command(subcommand)]
+    Detect(detect::Detect),
+    /// Run a paper's experiments, beside its published figures
+    Reproduce(reproduce::Reproduce),
     /// List the GPUs, best first
     Adapters,
     /// Check every kernel against the CPU reference
@@ -65,7 +76,10 @@ fn main() -> ExitCode {
         Command::Demo(demo) => demo.run(&global),
         Command::Train(train) => train.run(&global),
         Command::Eval(eval) => eval.run(&global),
+        Command::Attack(attack) => attack.run(&global),
         Command::Predict(predict) => predict.run(&global),
+        Command::Detect(detect) => detect.run(&global),
+        Command::Reproduce(reproduce) => reproduce.run(&global),
         Command::Adapters => machine::adapters(&global),
         Command::Verify => machine::verify(&global),
         Command::Tune(tune) => tune.run(&global),

@@ -9,9 +9,10 @@ use gibbon::data::Split;
 use gibbon::evaluate::{Prediction, predict};
 use gibbon::model::Model;
 use gibbon::network::Network;
+use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, percent, print, table};
+use crate::console::{Meter, Setup, print};
 use crate::flags::{Data, Global};
 
 #[derive(Args)]
@@ -47,8 +48,7 @@ impl Predict {
             self.batch_size,
             &mut Meter::observer(),
         )?;
-        let setup =
-            Setup::new(kernels.gpu().adapter(), self.data.describe(Split::Test), data.count());
+        let setup = self.data.setup(&kernels, Split::Test, &data);
         let setup = setup.changing(0.0, 0.0, true, self.seed);
         print(
             global,
@@ -79,7 +79,7 @@ impl Display for Report {
             f,
             "{}\n{}",
             self.setup,
-            table(&["Image", "Class", "Confidence", "Logits"], 0, rows)
+            Table::new(&["Image", "Class", "Confidence", "Logits"], 0, rows)
         )
     }
 }

@@ -8,10 +8,11 @@ use clap::Args;
 use gibbon::data::Split;
 use gibbon::kernel::Precision;
 use gibbon::model::{Architecture, Description, Training};
+use gibbon::report::Table;
 use gibbon::train::{Epoch, train};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print, table};
+use crate::console::{Meter, Setup, print};
 use crate::flags::{Data, Global};
 
 #[derive(Args)]
@@ -66,8 +67,7 @@ impl Train {
 
         let trained = train(&kernels, &architecture, &data, &training, &mut Meter::observer())?;
         trained.model.save(&out)?;
-        let setup =
-            Setup::new(kernels.gpu().adapter(), source.describe(Split::Train), data.count());
+        let setup = source.setup(&kernels, Split::Train, &data);
         let report = Report {
             setup: setup.changing(
                 training.epsilon,
@@ -99,6 +99,6 @@ impl Display for Report {
         let rows = self.epochs.iter().zip(1..).map(|(Epoch { loss, seconds }, number)| {
             vec![number.to_string(), format!("{loss:.4}"), format!("{seconds:.1}")]
         });
-        writeln!(f, "{}\n\nSaved {model}", table(&["Epoch", "Loss", "Seconds"], 0, rows))
+        writeln!(f, "{}\n\nSaved {model}", Table::new(&["Epoch", "Loss", "Seconds"], 0, rows))
     }
 }

@@ -7,10 +7,11 @@ use anyhow::Result;
 use clap::Args;
 use gibbon::bench::{Finding, cache, tune};
 use gibbon::gpu::Adapter;
+use gibbon::report::Table;
 use serde::Serialize;
 
 use crate::bench::{Work, milliseconds, parse_seconds};
-use crate::console::{Meter, print, table};
+use crate::console::{Meter, print};
 use crate::flags::Global;
 
 #[derive(Args)]
@@ -68,7 +69,11 @@ impl Display for Report {
                 ]
             },
         );
-        writeln!(f, "{}\n", table(&["Product", "Best variant", "Default ms", "Best ms"], 2, rows))?;
+        writeln!(
+            f,
+            "{}\n",
+            Table::new(&["Product", "Best variant", "Default ms", "Best ms"], 2, rows)
+        )?;
         if self.unfinished_steps > 0 {
             writeln!(
                 f,

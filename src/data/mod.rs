@@ -4,11 +4,13 @@
 pub mod download;
 mod idx;
 mod npz;
+mod npz_writer;
 
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
+pub use npz_writer::NpzWriter;
 use serde::Serialize;
 
 use crate::error::ensure;
@@ -58,7 +60,7 @@ pub struct Dataset {
 impl Dataset {
     /// Checks that the pixels make whole, finite images, with one label each.
     pub fn new(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Result<Self> {
-        let data = Self { shape, pixels, labels };
+        let data = Self::unchecked(shape, pixels, labels);
         let values = data.value_count();
         ensure!(values > 0, Mismatch, "there are no images");
         ensure!(
@@ -84,6 +86,11 @@ impl Dataset {
             }
         }
         Ok(data)
+    }
+
+    /// For images that the library made from checked ones.
+    pub(crate) fn unchecked(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Self {
+        Self { shape, pixels, labels }
     }
 
     /// Opens `mnist` (downloaded once), `sample`, a folder of IDX files or an NPZ file.
@@ -159,6 +166,46 @@ impl Dataset {
         }
         self.labels.iter_mut().for_each(|labels| labels.truncate(limit));
         Ok(self)
+    }
+
+    /// The images with these indices, of which there must be at least one.
+    pub fn select(&self, images: impl IntoIterator<Item = usize>) -> Result<Self> {
+        fn rows<T: Copy>(values: &[T], size: usize, images: &[usize]) -> Vec<T> {
+            images.iter().flat_map(|image| &values[image * size..][..size]).copied().collect()
+        }
+        let (images, size, count) =
+            (images.into_iter().collect::<Vec<_>>(), self.shape.size(), self.count());
+        ensure!(!images.is_empty(), Mismatch, "there are no images");
+        ensure!(
+            images.iter().all(|&image| image < count),
+            Mismatch,
+            "there are only {count} images"
+        );
+        let pixels = match &self.pixels {
+            Pixels::Bytes(bytes) => Pixels::Bytes(rows(bytes, size, &images)),
+            Pixels::Floats(floats) => Pixels::Floats(rows(floats, size, &images)),
+        };
+        Ok(Self::unchecked(
+            self.shape,
+            pixels,
+            self.labels.as_ref().map(|labels| rows(labels, 1, &images)),
+        ))
+    }
+
+    /// The images as an 8-bit file holds them. A value that rounding would take more than `radius`
+    /// from its original is rounded the other way.
+    pub fn rounded_to_bytes(&self, originals: &Self, radius: f32) -> Self {
+        let all = |data: &Self| data.images(0..data.count());
+        let byte = |(value, original): (f32, f32)| {
+            // The slack lets a budget such as 8/255 reach its own edge.
+            let (low, high) = (
+                (255.0 * (original - radius) - 1e-3).ceil(),
+                (255.0 * (original + radius) + 1e-3).floor(),
+            );
+            (255.0 * value).round().min(high).max(low) as u8
+        };
+        let pixels = Pixels::Bytes(all(self).into_iter().zip(all(originals)).map(byte).collect());
+        Self::unchecked(self.shape, pixels, self.labels.clone())
     }
 
     /// Refuses images that a model with this input can't take.

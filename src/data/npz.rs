@@ -1,6 +1,5 @@
 //! NumPy archives with `images` and, where they are needed, `labels`.
 
-use std::error::Error as StdError;
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
@@ -9,9 +8,9 @@ use npyz::{DType, NpyFile, Order, TypeChar};
 use zip::ZipArchive;
 
 use super::{Dataset, Pixels};
+use crate::container::Parsed;
 use crate::{Error, Result, Shape};
 
-type Parsed<T> = Result<T, Box<dyn StdError>>;
 type Archive = ZipArchive<BufReader<File>>;
 
 pub(super) fn read(path: &Path) -> Result<Dataset> {

@@ -1,40 +1,14 @@
 //! Accuracy when clean, noisy and attacked, and each image's worst case.
 
-use std::ops::Range;
-
 use serde::Serialize;
 
-use super::{for_each_batch, predict};
-use crate::attack::{Attack, Budget};
+use super::predict;
+use crate::attack::{Attack, Attacker, Recipe, Search};
 use crate::data::Dataset;
-use crate::error::{ensure, ensure_fraction};
-use crate::gpu::Plan;
-use crate::kernel::{Batch, Clock, Clocks, Noise, Purpose};
+use crate::error::ensure;
 use crate::model::DEFAULT_RADIUS;
-use crate::network::{Mode, Network, Pass};
+use crate::network::{Mode, Network, Pass, PlanForBatch};
 use crate::{Observer, Progress, Result};
-
-/// What is done to the images before they are classified.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Condition {
-    /// Nothing.
-    Clean,
-    /// Each value moves by plus or minus ζ.
-    Noise,
-    /// An attack within ε.
-    Attack(Attack),
-}
-
-impl Condition {
-    /// `clean`, `noise` or the attack's name.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Clean => "clean",
-            Self::Noise => "noise",
-            Self::Attack(attack) => attack.name(),
-        }
-    }
-}
 
 /// How to grade.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -47,13 +21,13 @@ pub struct Grading {
     pub zeta: f32,
     /// Whether changed images are clipped to [0, 1].
     pub clip: bool,
-    /// The steps of BIM and PGD.
-    pub steps: usize,
-    /// Their size. Left out, it is 2.5 ε / steps.
+    /// The steps of the iterative attacks. Left out, each has its usual number.
+    pub steps: Option<usize>,
+    /// The size of BIM's and PGD's. Left out, it is 2.5 ε / steps.
     pub step_size: Option<f32>,
     /// How many random starts PGD gets. An image must survive them all.
     pub restarts: usize,
-    /// BIM and PGD take only this many images, from the first on.
+    /// The iterative attacks take only this many images, from the first on.
     pub iterative_limit: Option<usize>,
     /// Decides the noise and the random starts.
     pub seed: u64,
@@ -68,7 +42,7 @@ impl Default for Grading {
             epsilon: DEFAULT_RADIUS,
             zeta: DEFAULT_RADIUS,
             clip: true,
-            steps: 40,
+            steps: None,
             step_size: None,
             restarts: 1,
             iterative_limit: Some(1000),
@@ -81,22 +55,60 @@ impl Default for Grading {
 impl Grading {
     /// Refuses settings that are out of range.
     pub fn check(&self) -> Result<()> {
-        ensure_fraction("epsilon", self.epsilon)?;
-        ensure_fraction("zeta", self.zeta)?;
         ensure!(self.restarts > 0, Setting, "restarts must be at least 1");
         ensure!(self.iterative_limit != Some(0), Setting, "the limit must be at least 1 image");
-        Attack::Pgd.climb(self.steps, self.step_size).check()
+        self.recipe(self.search(Attack::Pgd)).check()?;
+        self.recipe(Search::Noise(self.zeta)).check()
     }
 
-    fn conditions(&self) -> Vec<Condition> {
-        let mut conditions = vec![Condition::Clean, Condition::Noise];
+    /// What an attack does under these settings.
+    pub fn search(&self, attack: Attack) -> Search {
+        attack.within(self.epsilon, self.steps, self.step_size)
+    }
+
+    fn recipe(&self, search: Search) -> Recipe {
+        Recipe {
+            clip: self.clip,
+            seed: self.seed,
+            batch_size: self.batch_size,
+            ..Recipe::new(search)
+        }
+    }
+
+    /// Clean images are those with no noise.
+    fn conditions(&self, images: usize) -> Vec<Condition> {
+        let condition = |name, search, images, rounds| Condition {
+            name,
+            recipe: self.recipe(search),
+            images,
+            rounds,
+        };
+        let mut conditions = vec![
+            condition("clean", Search::Noise(0.0), images, 1),
+            condition("noise", Search::Noise(self.zeta), images, 1),
+        ];
         for &attack in &self.attacks {
-            if !conditions.contains(&Condition::Attack(attack)) {
-                conditions.push(Condition::Attack(attack));
+            let limit = self.iterative_limit.filter(|_| attack != Attack::Fgsm).unwrap_or(images);
+            let rounds = if attack == Attack::Pgd { self.restarts } else { 1 };
+            if conditions.iter().all(|it| it.name != attack.name()) {
+                conditions.push(condition(
+                    attack.name(),
+                    self.search(attack),
+                    images.min(limit),
+                    rounds,
+                ));
             }
         }
         conditions
     }
+}
+
+/// One row of the result.
+struct Condition {
+    name: &'static str,
+    recipe: Recipe,
+    images: usize,
+    rounds: usize,
 }
 
 /// Which images one model got right under one condition.
@@ -147,109 +159,46 @@ pub fn evaluate(
     grading: &Grading,
     observer: Observer,
 ) -> Result<Vec<Grades>> {
-    let grader = Grader::new(network, data, grading)?;
+    grading.check()?;
+    let conditions = grading.conditions(data.count());
+    let sizes = conditions.iter().map(|it| Attacker::batch_size(network, it.images, &it.recipe));
+    let pass =
+        Pass::new(network, sizes.collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or(1))?;
     let mut models = vec![Vec::new(); network.models()];
-    for condition in grading.conditions() {
-        let rows = grader.grade(condition, observer)?;
-        for (grades, correct) in models.iter_mut().zip(rows) {
-            grades.push(Grade { name: condition.name(), correct });
+    for condition in &conditions {
+        for (grades, correct) in models.iter_mut().zip(grade(&pass, data, condition, observer)?) {
+            grades.push(Grade { name: condition.name, correct });
         }
     }
     Ok(models.into_iter().map(Grades::with_worst).collect())
 }
 
-/// The images, channels last, that [`evaluate`] shows the first model under a condition.
-pub fn changed_images(
-    network: &Network,
+/// For each model, whether each image is classified correctly in every round.
+fn grade(
+    pass: &Pass,
     data: &Dataset,
-    grading: &Grading,
-    condition: Condition,
-) -> Result<Vec<f32>> {
-    let grader = Grader::new(network, data, grading)?;
-    let mut images = Vec::new();
-    let change = |batch| grader.change(condition, batch);
-    for_each_batch(&grader.pass, data, data.count(), change, |range, plan| {
-        grader.run(plan, &range, 0)?;
-        let values = network.gpu().read::<f32>(&grader.pass.images)?;
-        images.extend(&values[..range.len() * data.shape().size()]);
-        Ok(())
-    })?;
-    Ok(images)
-}
-
-struct Grader<'a> {
-    pass: Pass,
-    clocks: Clocks,
-    data: &'a Dataset,
-    grading: &'a Grading,
-}
-
-impl<'a> Grader<'a> {
-    fn new(network: &Network, data: &'a Dataset, grading: &'a Grading) -> Result<Self> {
-        grading.check()?;
-        data.check_shape(network.architecture().input())?;
-        data.check_labels(network.architecture().classes())?;
-        let fewest = data.count().min(grading.iterative_limit.unwrap_or(usize::MAX));
-        let pass = Pass::new(network, network.batch_size(fewest, grading.batch_size)?)?;
-        let clocks = Clocks::new(network.gpu(), &vec![Clock::default(); network.models()])?;
-        Ok(Self { pass, clocks, data, grading })
-    }
-
-    /// For each model, whether each image is classified correctly.
-    fn grade(&self, condition: Condition, observer: Observer) -> Result<Vec<Vec<bool>>> {
-        let Self { pass, data, grading, .. } = self;
-        let (limit, rounds) = match condition {
-            Condition::Attack(Attack::Pgd) => (grading.iterative_limit, grading.restarts),
-            Condition::Attack(Attack::Bim) => (grading.iterative_limit, 1),
-            _ => (None, 1),
-        };
-        let (count, labels) = (data.count().min(limit.unwrap_or(usize::MAX)), data.labels()?);
-        let mut correct = vec![vec![true; count]; pass.batch().models()];
-        let plan =
-            |batch| Ok(self.change(condition, batch)?.then(pass.forward(batch, Mode::Inference)?));
-        for round in 0..rounds {
-            for_each_batch(pass, data, count, plan, |range, plan| {
-                self.run(plan, &range, round)?;
-                for (correct, answers) in
-                    correct.iter_mut().zip(predict::read(pass, range.clone())?)
-                {
-                    for (image, answer) in range.clone().zip(answers) {
-                        correct[image] &= answer.class == labels[image] as usize;
-                    }
+    condition: &Condition,
+    observer: Observer,
+) -> Result<Vec<Vec<bool>>> {
+    let Condition { name, ref recipe, images, rounds } = *condition;
+    let (mut attacker, labels) = (Attacker::new(pass, data, recipe)?, data.labels()?);
+    let mut forward = PlanForBatch::default();
+    let mut correct = vec![vec![true; images]; pass.batch().models()];
+    for round in 0..rounds {
+        for (range, batch) in pass.batches(images) {
+            attacker.run(range.clone(), batch, round)?;
+            forward.get(batch, || pass.forward(batch, Mode::Inference))?.run()?;
+            for (correct, answers) in correct.iter_mut().zip(predict::read(pass, range.clone())?) {
+                for (image, answer) in range.clone().zip(answers) {
+                    correct[image] &= answer.class == labels[image] as usize;
                 }
-                let (done, total) = (round * count + range.end, rounds * count);
-                observer(Progress::Working { task: condition.name(), done, total });
-                Ok(())
-            })?;
-        }
-        Ok(correct)
-    }
-
-    fn change(&self, condition: Condition, batch: Batch) -> Result<Plan> {
-        let Self { pass, clocks, grading, .. } = self;
-        let network = pass.network();
-        match condition {
-            Condition::Clean => Ok(Plan::new(network.gpu())),
-            Condition::Noise => {
-                let radii = network.gpu().upload(&vec![grading.zeta; batch.models()])?;
-                let (ball, random) =
-                    (pass.ball(&radii, grading.clip), clocks.random(Purpose::Noise));
-                network.kernels().add_noise(batch, ball, Noise::Signs, &random)
             }
-            Condition::Attack(attack) => {
-                let budget =
-                    Budget { epsilons: &vec![grading.epsilon; batch.models()], clip: grading.clip };
-                attack.climb(grading.steps, grading.step_size).plan(pass, batch, budget, clocks)
-            }
+            observer(Progress::Working {
+                task: name,
+                done: round * images + range.end,
+                total: rounds * images,
+            });
         }
     }
-
-    /// Random numbers follow an image's place in the data, so the batch size doesn't change them.
-    fn run(&self, plan: &Plan, range: &Range<usize>, round: usize) -> Result<()> {
-        // Counting down keeps clear of the noise that training drew with the same seed.
-        let clock =
-            Clock { seed: self.grading.seed, step: !(round as u32), position: range.start as u32 };
-        self.clocks.set(self.pass.network().gpu(), &vec![clock; self.pass.batch().models()])?;
-        plan.run()
-    }
+    Ok(correct)
 }

@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::for_each_batch;
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::network::{Mode, Network, Pass};
+use crate::network::{Mode, Network, Pass, PlanForBatch};
 use crate::{Observer, Progress, Result};
 
 /// What a model says about one image.
@@ -22,7 +21,13 @@ pub struct Prediction {
 }
 
 impl Prediction {
-    fn new(logits: &[f32], image: usize) -> Result<Self> {
+    /// The probability of any class.
+    pub fn probability(&self, class: usize) -> f32 {
+        self.confidence * (self.logits[class] - self.logits[self.class]).exp()
+    }
+
+    /// From the logits of the image with this number, which must be finite.
+    pub(crate) fn new(logits: &[f32], image: usize) -> Result<Self> {
         let finite = logits.iter().all(|logit| logit.is_finite());
         ensure!(finite, NotFinite, "the model's logits for image {image} are not finite");
         let class = (0..logits.len())
@@ -39,19 +44,48 @@ pub fn predict(
     batch_size: Option<usize>,
     observer: Observer,
 ) -> Result<Vec<Prediction>> {
-    ensure!(network.models() == 1, Mismatch, "predict takes a network of one model");
-    data.check_shape(network.architecture().input())?;
-    let total = data.count();
-    let pass = Pass::forward_only(network, network.batch_size(total, batch_size)?)?;
-    let mut predictions = Vec::with_capacity(total);
-    let forward = |batch| pass.forward(batch, Mode::Inference);
-    for_each_batch(&pass, data, total, forward, |range, plan| {
-        plan.run()?;
-        predictions.extend(read(&pass, range)?.into_iter().flatten());
-        observer(Progress::Working { task: "predict", done: predictions.len(), total });
+    let mut predictions = Vec::with_capacity(data.count());
+    run_forward(network, data, batch_size, |pass, range| {
+        predictions.extend(read(pass, range)?.into_iter().flatten());
+        observer(Progress::Working {
+            task: "classifying",
+            done: predictions.len(),
+            total: data.count(),
+        });
         Ok(())
     })?;
     Ok(predictions)
+}
+
+/// For each image, the share of the last hidden layer's units that are above zero.
+pub fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
+    let mut shares = Vec::with_capacity(data.count());
+    run_forward(network, data, None, |pass, range| {
+        let (values, size) = pass.last_hidden();
+        let share =
+            |units: &[f32]| units.iter().filter(|&&unit| unit > 0.0).count() as f64 / size as f64;
+        shares.extend(network.gpu().read(values)?.chunks(size).take(range.len()).map(share));
+        Ok(())
+    })?;
+    Ok(shares)
+}
+
+/// Calls `visit` after each batch's forward pass.
+fn run_forward(
+    network: &Network,
+    data: &Dataset,
+    batch_size: Option<usize>,
+    mut visit: impl FnMut(&Pass, Range<usize>) -> Result<()>,
+) -> Result<()> {
+    ensure!(network.models() == 1, Mismatch, "this takes a network of one model");
+    data.check_shape(network.architecture().input())?;
+    let pass = Pass::forward_only(network, network.batch_size(data.count(), batch_size)?)?;
+    let mut forward = PlanForBatch::default();
+    pass.batches(data.count()).try_for_each(|(range, batch)| {
+        network.gpu().write(&pass.images, 0, &data.images(range.clone()))?;
+        forward.get(batch, || pass.forward(batch, Mode::Inference))?.run()?;
+        visit(&pass, range)
+    })
 }
 
 /// Each model's answers for the data's images in `range`, which `pass` has just run.

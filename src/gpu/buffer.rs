@@ -72,16 +72,26 @@ impl Gpu {
 
     /// Waits for all work so far, and copies a buffer's values to the host.
     pub fn read<T: Pod>(&self, buffer: &Buffer) -> Result<Vec<T>> {
-        let staging = self.allocate(buffer.size(), Usages::MAP_READ | Usages::COPY_DST)?.0;
-        let bytes = buffer.0.size();
+        Ok(self.read_all(&[buffer])?.swap_remove(0))
+    }
+
+    /// The same for several buffers, with one wait.
+    pub fn read_all<T: Pod>(&self, buffers: &[&Buffer]) -> Result<Vec<Vec<T>>> {
         let mut encoder = self.device.create_command_encoder(&Default::default());
-        encoder.copy_buffer_to_buffer(&buffer.0, 0, &staging, 0, bytes);
+        let mut copies = Vec::new();
+        for buffer in buffers {
+            let copy = self.allocate(buffer.size(), Usages::MAP_READ | Usages::COPY_DST)?.0;
+            encoder.copy_buffer_to_buffer(&buffer.0, 0, &copy, 0, copy.size());
+            copies.push(copy);
+        }
         self.queue.submit([encoder.finish()]);
         // A failed mapping shows below, as a range that isn't mapped.
-        staging.map_async(wgpu::MapMode::Read, .., drop);
+        copies.iter().for_each(|copy| copy.map_async(wgpu::MapMode::Read, .., drop));
         self.wait()?;
-        let mapped = staging.get_mapped_range(..).map_err(device_error)?;
-        Ok(bytemuck::pod_collect_to_vec(&mapped[..bytes as usize]))
+        let values = |copy: &wgpu::Buffer| {
+            Ok(bytemuck::pod_collect_to_vec(&copy.get_mapped_range(..).map_err(device_error)?))
+        };
+        copies.iter().map(values).collect()
     }
 
     pub(super) fn allocate(&self, size: usize, usage: Usages) -> Result<Buffer> {

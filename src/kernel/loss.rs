@@ -16,27 +16,40 @@ pub struct Scores<'a> {
     pub labels: &'a Buffer,
 }
 
+/// A measure of how wrong a model is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// −log p, where p is the label's probability.
+    CrossEntropy,
+    /// log((1 − p) / p), which goes on falling where cross-entropy has rounded to zero.
+    LogOdds,
+}
+
 impl Kernels {
-    /// Adds weight × cross-entropy to each image's entry in `losses`, and stores the gradient of
-    /// that for the logits. Weights of 1 / images give the mean.
-    pub fn cross_entropy(
+    /// Adds weight × loss to each image's entry in `losses`, and stores the gradient of that for
+    /// the logits. Weights of 1 / images give the mean.
+    pub fn loss(
         &self,
+        loss: Loss,
         batch: Batch,
         scores: Scores,
         weights: &Buffer,
         losses: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = Dispatch::new("cross-entropy", "ops/loss.wgsl")
-            .reads("weights", weights, batch.values(1))
-            .writes("losses", losses, batch.values(1));
-        self.loss(dispatch, batch, scores, sink)
+        let log_odds = loss == Loss::LogOdds;
+        let dispatch =
+            Dispatch::new(if log_odds { "log-odds" } else { "cross-entropy" }, "ops/loss.wgsl")
+                .flag("log_odds", log_odds)
+                .reads("weights", weights, batch.values(1))
+                .writes("losses", losses, batch.values(1));
+        self.score(dispatch, batch, scores, sink)
     }
 
     /// The gradient of the log-odds against the label. It points the same way as cross-entropy's,
     /// but doesn't vanish on a confident model, so attacks use it. `margins` gets each image's
     /// best wrong logit minus its label's, which is above zero where the model is fooled.
-    pub fn log_odds(
+    pub fn margins(
         &self,
         batch: Batch,
         scores: Scores,
@@ -44,11 +57,11 @@ impl Kernels {
         sink: &Sink,
     ) -> Result<Plan> {
         let dispatch =
-            Dispatch::new("log-odds", "ops/loss.wgsl").writes("margins", margins, batch.values(1));
-        self.loss(dispatch, batch, scores, sink)
+            Dispatch::new("margins", "ops/loss.wgsl").writes("margins", margins, batch.values(1));
+        self.score(dispatch, batch, scores, sink)
     }
 
-    fn loss(&self, dispatch: Dispatch, batch: Batch, scores: Scores, sink: &Sink) -> Result<Plan> {
+    fn score(&self, dispatch: Dispatch, batch: Batch, scores: Scores, sink: &Sink) -> Result<Plan> {
         let Scores { classes, logits, labels } = scores;
         ensure!(classes >= 2, Mismatch, "a loss needs at least 2 classes, but got {classes}");
         let dispatch = dispatch

@@ -18,6 +18,8 @@ pub struct Ball<'a> {
     pub radii: &'a Buffer,
     /// Whether the images also stay in [0, 1].
     pub clip: bool,
+    /// One image's worth of ones where values may move, and zeros where they keep their bits.
+    pub region: Option<&'a Buffer>,
 }
 
 /// How noise is drawn.
@@ -39,7 +41,10 @@ pub struct Ascent<'a> {
     pub gradient_first: usize,
     /// The step's size for each model.
     pub step_sizes: &'a Buffer,
-    /// Margins that lie like the gradients, and the margin above which an image doesn't move.
+    /// Whether to step against the gradient, as an attack with a target does.
+    pub descend: bool,
+    /// Margins that lie like the gradients, and how far past zero, in the direction of the steps,
+    /// an image's margin must be for it to stay where it is.
     pub stop: Option<(&'a Buffer, f32)>,
 }
 
@@ -68,6 +73,7 @@ impl Kernels {
         );
         let mut dispatch = Dispatch::new("ascend", "ops/perturb.wgsl")
             .count("gradient_first", first)
+            .number("sense", if ascent.descend { -1.0 } else { 1.0 })
             .reads("gradient", ascent.gradient, batch.values(ball.size))
             .reads("step_sizes", ascent.step_sizes, batch.models());
         if let Some((margins, enough)) = ascent.stop {
@@ -77,11 +83,22 @@ impl Kernels {
     }
 
     fn perturb(&self, dispatch: Dispatch, batch: Batch, ball: Ball) -> Result<Plan> {
-        let dispatch = dispatch
-            .flag("clip", ball.clip)
+        let dispatch = confine(dispatch, ball.size, ball.clip, ball.region)
             .reads("originals", ball.originals, batch.values(ball.size))
             .reads("radii", ball.radii, batch.models())
             .writes("images", ball.images, batch.values(ball.size));
         self.for_each(dispatch, batch, ball.size, width_for(&[ball.size]))
     }
+}
+
+/// Tells a shader where images may go.
+pub(super) fn confine(
+    dispatch: Dispatch,
+    size: usize,
+    clip: bool,
+    region: Option<&Buffer>,
+) -> Dispatch {
+    region.into_iter().fold(dispatch.flag("clip", clip), |dispatch, region| {
+        dispatch.reads("region", region, size)
+    })
 }

@@ -1,8 +1,8 @@
 //! The kernels on host memory, for one model: each call uploads, runs and reads back.
 
 use super::{
-    Ascent, Ball, Batch, Clock, Clocks, Dropout, Kernels, Moments, Noise, Output, Purpose, Rule,
-    Scores, Sink,
+    Ascent, Ball, Batch, Clock, Clocks, Dropout, Kernels, Loss, Moments, Noise, Output, Purpose,
+    Rule, Scores, Sink,
 };
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
@@ -158,7 +158,7 @@ impl Slices<'_> {
         let (scores, losses) =
             (Scores { classes, logits, labels: &labels }, gpu.zeros(batch.images())?);
         let loss = |into: &Buffer| {
-            self.0.cross_entropy(batch, scores, &weights, &losses, &Sink::plain(into))
+            self.0.loss(Loss::CrossEntropy, batch, scores, &weights, &losses, &Sink::plain(into))
         };
         let gradient = self.result(logits.size(), loss)?;
         Ok((gpu.read::<f32>(&losses)?.iter().sum(), gradient))
@@ -218,7 +218,7 @@ impl Slices<'_> {
     ) -> Result<Vec<f32>> {
         let (gradient, step_sizes) =
             (&self.exactly("gradient", gradient, images.len())?, &self.0.gpu.upload(&[step])?);
-        let ascent = Ascent { gradient, gradient_first: 0, step_sizes, stop: None };
+        let ascent = Ascent { gradient, gradient_first: 0, step_sizes, stop: None, descend: false };
         self.in_ball(images, originals, radius, clip, |batch, ball| {
             self.0.ascend(batch, ball, ascent)
         })
@@ -235,7 +235,7 @@ impl Slices<'_> {
         let (size, radii) = (images.len(), &self.0.gpu.upload(&[radius])?);
         let ((batch, images), originals) =
             (self.images("images", images, size)?, &self.exactly("originals", originals, size)?);
-        plan(batch, Ball { size, originals, images: &images, radii, clip })?.run()?;
+        plan(batch, Ball { size, originals, images: &images, radii, clip, region: None })?.run()?;
         self.0.gpu.read(&images)
     }
 

@@ -153,7 +153,6 @@ impl Schedule {
                 [2, 6, 1, 2, 6],
                 [1, 4, 1, 1, 4],
                 [2, 4, 1, 2, 4],
-                [4, 4, 1, 4, 4],
                 [1, 2, 1, 1, 2],
             ],
             Self::Matrix { .. } => &[
@@ -200,14 +199,25 @@ impl Schedule {
                 };
                 tilings[index].split(extent, 528, 64)
             }
-            Self::Subgroup { .. } => {
-                let index = match extent.columns {
-                    ..=8 => 8,
-                    9..=16 => 6,
-                    17..=32 => 2,
-                    _ => 0,
+            Self::Subgroup { lanes } => {
+                let short = extent.rows <= 4 * lanes;
+                let blocks = match extent.columns {
+                    ..=8 => [1, 2],
+                    9..=16 => [if short { 1 } else { 2 }, 4],
+                    17..=24 if !short => [2, 6],
+                    17..=32 if short => [1, 8],
+                    33..=48 => [1, 12],
+                    49..=64 => [1, 16],
+                    _ => {
+                        if short {
+                            [1, 16]
+                        } else {
+                            [2, 8]
+                        }
+                    }
                 };
-                tilings[index].split(extent, 32, 1024)
+                let found = tilings.iter().find(|it| [it.blocks_down, it.blocks_across] == blocks);
+                found.unwrap_or(&tilings[0]).split(extent, 32, 1024)
             }
         }
     }

@@ -134,6 +134,14 @@ impl Architecture {
         self.layers.iter().filter_map(|layer| Some((layer, layer.convolution()?)))
     }
 
+    /// Refuses a second model that can't be shown the same images, or has other classes.
+    pub fn check_alike(&self, other: &Self) -> Result<()> {
+        let [own, other] =
+            [self, other].map(|it| format!("{} images in {} classes", it.input(), it.classes()));
+        ensure!(own == other, Mismatch, "one model takes {own}, but the other {other}");
+        Ok(())
+    }
+
     fn next_layer(&self, entry: &Entry, name: &str) -> Result<Layer> {
         ensure!(self.tensor_named(name).is_err(), Mismatch, "this name is taken");
         let source =

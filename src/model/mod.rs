@@ -80,6 +80,11 @@ impl Model {
         &self.parameters
     }
 
+    /// The ε and ζ that it trained with, or else the paper's.
+    pub fn radii(&self) -> (f32, f32) {
+        self.training.as_ref().map_or((DEFAULT_RADIUS, DEFAULT_RADIUS), |it| (it.epsilon, it.zeta))
+    }
+
     /// The SHA-256 of its parameters, which ties a result to the weights that gave it.
     pub fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();

@@ -1,9 +1,11 @@
 //! Turning layers into forward and backward dispatches.
 
 mod pass;
+mod plans;
 mod stage;
 
 pub use pass::{Gradients, Mode, Pass};
+pub(crate) use plans::PlanForBatch;
 use stage::Stage;
 
 use crate::Result;

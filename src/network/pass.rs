@@ -1,6 +1,7 @@
 //! The activations for one batch size, and the plans that fill them.
 
 use std::collections::HashSet;
+use std::ops::Range;
 
 use super::Network;
 use super::stage::{Core, Stage};
@@ -100,6 +101,15 @@ impl Pass {
         self.whole
     }
 
+    /// The batches that `count` images make, each with the images that it takes.
+    pub fn batches(&self, count: usize) -> impl Iterator<Item = (Range<usize>, Batch)> + use<> {
+        let whole = self.whole;
+        let range = move |start: usize| start..count.min(start + whole.capacity());
+        (0..count)
+            .step_by(whole.capacity().max(1))
+            .map(move |start| (range(start), whole.shortened(range(start).len())))
+    }
+
     /// Gives every model these images, channels last, and these labels, which may be none.
     pub fn load(&self, images: &[f32], labels: &[u32]) -> Result<()> {
         let (gpu, capacity) = (self.network.gpu(), self.whole.capacity());
@@ -122,13 +132,20 @@ impl Pass {
     /// The images, free to move within `radii` of their originals.
     pub fn ball<'a>(&'a self, radii: &'a Buffer, clip: bool) -> Ball<'a> {
         let size = self.network.architecture.input().size();
-        Ball { size, originals: &self.originals, images: &self.images, radii, clip }
+        Ball { size, originals: &self.originals, images: &self.images, radii, clip, region: None }
     }
 
     /// The logits that a forward pass leaves, beside the labels.
     pub fn scores(&self) -> Scores<'_> {
         let logits = self.values(self.last());
         Scores { classes: self.network.architecture.classes(), logits, labels: &self.labels }
+    }
+
+    /// What the last layer reads, and its size for one image.
+    pub fn last_hidden(&self) -> (&Buffer, usize) {
+        let (stages, image) = (&self.network.stages, self.network.architecture.input());
+        let source = stages.last().and_then(|stage| stage.inputs[0]);
+        (self.values(source), source.map_or(image, |stage| stages[stage].output).size())
     }
 
     /// Where a loss leaves its gradient for [`Pass::backward`].

@@ -10,13 +10,22 @@ pub fn cross_entropy(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
     (normaliser - logits[label], gradient)
 }
 
-/// The best wrong logit minus the label's, and the gradient of the log-odds against the label.
+/// The log-odds against the label, and their gradient for the logits.
 pub fn log_odds(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
+    let (normaliser, mut gradient) = softmax(&without(logits, label));
+    gradient[label] = -1.0;
+    (normaliser - logits[label], gradient)
+}
+
+/// The best wrong logit minus the label's.
+pub fn margin(logits: &[f64], label: usize) -> f64 {
+    largest(&without(logits, label)) - logits[label]
+}
+
+fn without(logits: &[f64], label: usize) -> Vec<f64> {
     let mut others = logits.to_vec();
     others[label] = f64::NEG_INFINITY;
-    let (_, mut gradient) = softmax(&others);
-    gradient[label] = -1.0;
-    (largest(&others) - logits[label], gradient)
+    others
 }
 
 /// The logarithm of the normaliser, and the probabilities.

@@ -53,45 +53,59 @@ pub fn train(
 }
 
 impl Trainer {
+    /// The steps in all its epochs.
+    pub fn total_steps(&self) -> usize {
+        self.settings[0].epochs.saturating_mul(self.feed.count.div_ceil(self.batch_size()))
+    }
+
     /// Runs every epoch, and returns each model.
     pub fn run(self, observer: Observer) -> Result<Vec<Trained>> {
-        let (count, size, epochs) = (self.feed.count, self.batch_size(), self.settings[0].epochs);
-        let mut stretches = vec![(self.step(size)?, size, count / size)];
-        if count % size > 0 {
-            stretches.push((self.step(count % size)?, count % size, 1));
-        }
+        self.run_for(usize::MAX, observer)
+    }
+
+    /// The same, but stops after at most `steps` steps.
+    pub fn run_for(self, steps: usize, observer: Observer) -> Result<Vec<Trained>> {
+        let (count, size, steps) =
+            (self.feed.count, self.batch_size(), steps.min(self.total_steps()));
+        let (per_epoch, rest) = (count.div_ceil(size), count % size);
+        let (full, short) = (self.step(size)?, (rest > 0).then(|| self.step(rest)).transpose()?);
+        let total = (steps / per_epoch).saturating_mul(count) + steps % per_epoch * size;
         let mut histories = vec![Vec::new(); self.settings.len()];
         let mut pace = Pace::new();
-        for epoch in 0..epochs {
-            let (started, mut position) = (Instant::now(), 0);
-            let mut totals = vec![0.0; self.settings.len()];
+        for epoch in 0..steps.div_ceil(per_epoch) {
+            let (started, due, number) =
+                (Instant::now(), per_epoch.min(steps - epoch * per_epoch), epoch + 1);
+            let (mut totals, mut taken) = (vec![0.0; self.settings.len()], 0);
             self.start_epoch(epoch)?;
-            for (plan, images, mut steps_left) in
-                stretches.iter().map(|(plan, images, steps)| (plan, *images, *steps))
-            {
-                while steps_left > 0 {
-                    let steps = pace.steps.min(steps_left);
-                    plan.run_times(steps)?;
-                    let losses = self.take_losses()?;
-                    (steps_left, position) = (steps_left - steps, position + steps * images);
-                    self.confirm_position(position)?;
-                    pace.record(steps, steps * images);
+            while taken < due {
+                let (plan, times, images) = match &short {
+                    Some(short) if taken == count / size => (short, 1, rest),
+                    _ => (&full, pace.steps.min(due.min(count / size) - taken), size),
+                };
+                plan.run_times(times)?;
+                let losses = self.take_losses()?;
+                taken += times;
+                let position = count.min(taken * size);
+                self.confirm_position(position)?;
+                pace.record(times, times * images);
 
-                    let loss = losses.iter().sum::<f64>() / (losses.len() * steps) as f64;
-                    let epoch_number = epoch + 1;
-                    ensure!(
-                        loss.is_finite(),
-                        NotFinite,
-                        "the loss became {loss} in epoch {epoch_number}: lower the learning rate"
-                    );
-                    totals.iter_mut().zip(losses).for_each(|(total, loss)| *total += loss);
-                    let (done, total) = (epoch * count + position, epochs.saturating_mul(count));
-                    observer(Progress::Training { epoch: epoch_number, done, total, loss });
-                }
+                let loss = losses.iter().sum::<f64>() / (losses.len() * times) as f64;
+                ensure!(
+                    loss.is_finite(),
+                    NotFinite,
+                    "the loss became {loss} in epoch {number}: lower the learning rate"
+                );
+                totals.iter_mut().zip(losses).for_each(|(total, loss)| *total += loss);
+                observer(Progress::Training {
+                    epoch: number,
+                    done: epoch * count + position,
+                    total,
+                    loss,
+                });
             }
             let seconds = started.elapsed().as_secs_f64();
             for (history, total) in histories.iter_mut().zip(totals) {
-                history.push(Epoch { loss: total / count.div_ceil(size) as f64, seconds });
+                history.push(Epoch { loss: total / due as f64, seconds });
             }
         }
         let images_per_second = pace.images_per_second();

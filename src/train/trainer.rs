@@ -5,7 +5,7 @@ use crate::attack::{Budget, Climb};
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Batch, Clock, Clocks, Moments, Noise, Purpose};
+use crate::kernel::{Batch, Clock, Clocks, Loss, Moments, Noise, Purpose};
 use crate::model::Training;
 use crate::network::{Gradients, Mode, Network, Pass};
 use crate::{Error, Result};
@@ -122,7 +122,7 @@ impl Trainer {
         if let Some(adversarial) = copy_for(Term::Adversarial) {
             // FGSM's forward pass over the clean copy is also the start of the clean term's.
             let twin = copy_for(Term::Clean).inspect(|_| fresh = copies(1, terms.len() - 1));
-            let budget = Budget { epsilons: &self.column(|it| it.epsilon), clip };
+            let budget = Budget { epsilons: &self.column(|it| it.epsilon), clip, region: None };
             let attack = Climb::FGSM.plan_beside(
                 pass,
                 adversarial,
@@ -146,7 +146,8 @@ impl Trainer {
         let wanted = Gradients { images: false, parameters: Some(&self.gradients) };
         Ok(plan
             .then(pass.forward_reusing(all, fresh, mode)?)
-            .then(kernels.cross_entropy(
+            .then(kernels.loss(
+                Loss::CrossEntropy,
                 all,
                 pass.scores(),
                 &weights,

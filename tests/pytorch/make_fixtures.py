@@ -44,7 +44,7 @@ class Net(nn.Module):
 def save_model(name: str, tensors: dict[str, Tensor]) -> None:
     shape = {"channels": 2, "height": 10, "width": 9}
     architecture = {"input": shape, "classes": 3, "description": {"layers": LAYERS}}
-    metadata = {"gibbon": json.dumps({"format_version": 1, "architecture": architecture})}
+    metadata = {"gibbon": json.dumps({"format": "model", "format_version": 1, "architecture": architecture})}
     save_file({key: value.float() for key, value in tensors.items()}, FIXTURES / f"{name}.safetensors", metadata)
 
 

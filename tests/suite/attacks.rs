@@ -1,9 +1,9 @@
 //! Attacks and grading, against closed forms and against the ways that such tools flatter a model.
 
 use gibbon::Shape;
-use gibbon::attack::Attack;
+use gibbon::attack::{Attack, Recipe, Search, craft};
 use gibbon::data::{Dataset, Pixels};
-use gibbon::evaluate::{Condition, Grades, Grading, changed_images, evaluate, predict};
+use gibbon::evaluate::{Grades, Grading, evaluate, predict};
 use gibbon::model::{Architecture, Description, Model};
 use gibbon::network::Network;
 use gibbon::reference::{Ball, Net, widen};
@@ -15,7 +15,17 @@ use crate::support::{
 const ATTACKS: [Attack; 3] = [Attack::Fgsm, Attack::Bim, Attack::Pgd];
 
 fn at(epsilon: f32) -> Grading {
-    Grading { attacks: ATTACKS.into(), epsilon, zeta: epsilon, steps: 10, ..Grading::default() }
+    Grading {
+        attacks: ATTACKS.into(),
+        epsilon,
+        zeta: epsilon,
+        steps: Some(10),
+        ..Grading::default()
+    }
+}
+
+pub fn changed(network: &Network, data: &Dataset, recipe: &Recipe) -> Outcome<Vec<f32>> {
+    Ok(craft(network, data, recipe, &mut |_| {})?.images.images(0..data.count()))
 }
 
 fn grade(model: &Model, data: &Dataset, grading: &Grading) -> Outcome<Grades> {
@@ -72,7 +82,7 @@ fn logits_and_fgsm_match_the_reference_with_dropout_off() -> Outcome {
         |(original, &label)| net.fgsm(Ball { original, radius: 0.25, clip: true }, label as usize);
     let expected: Vec<_> = images().zip(data.labels()?).flat_map(attack).collect();
     assert_close(
-        &widen(&changed_images(&network, &data, &at(0.25), Condition::Attack(Attack::Fgsm))?),
+        &widen(&changed(&network, &data, &Recipe::new(at(0.25).search(Attack::Fgsm)))?),
         &expected,
         1e-6,
     );
@@ -93,16 +103,19 @@ fn a_budget_of_zero_gives_the_clean_accuracy() -> Outcome {
 #[test]
 fn changed_images_stay_in_the_ball_and_in_the_box() -> Outcome {
     let (network, data) = (Network::new(&kernels(), digit_model())?, digits(20)?);
-    for condition in ATTACKS.map(Condition::Attack).into_iter().chain([Condition::Noise]) {
+    let searches = ATTACKS
+        .into_iter()
+        .chain([Attack::Lbfgs])
+        .map(|attack| attack.within(0.1, Some(10), Some(0.07)));
+    for search in searches.chain([Search::Noise(0.1)]) {
         for clip in [true, false] {
-            let grading = Grading { clip, step_size: Some(0.07), ..at(0.1) };
-            let images = changed_images(&network, &data, &grading, condition)?;
+            let images = changed(&network, &data, &Recipe { clip, ..Recipe::new(search.clone()) })?;
             let distance = images
                 .iter()
                 .zip(data.images(0..20))
                 .map(|(a, b)| (a - b).abs())
                 .fold(0.0, f32::max);
-            assert!((distance - 0.1).abs() < 1e-6, "{condition:?} moved {distance}");
+            assert!((distance - 0.1).abs() < 1e-6, "it moved {distance}");
             assert_eq!(images.iter().all(|value| (0.0..=1.0).contains(value)), clip);
         }
     }
@@ -158,7 +171,8 @@ fn the_worst_case_is_taken_image_by_image_over_what_every_attack_saw() -> Outcom
 
 #[test]
 fn restarts_only_lower_the_accuracy() -> Outcome {
-    let weak = Grading { attacks: vec![Attack::Pgd], steps: 1, step_size: Some(0.03), ..at(0.2) };
+    let weak =
+        Grading { attacks: vec![Attack::Pgd], steps: Some(1), step_size: Some(0.03), ..at(0.2) };
     let [once, thrice] = [1, 3]
         .map(|restarts| grade(digit_model(), &digits(200)?, &Grading { restarts, ..weak.clone() }));
     let (once, thrice) = (&once?.0[2], &thrice?.0[2]);

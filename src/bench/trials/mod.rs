@@ -1,0 +1,202 @@
+//! For each operation: its inputs, its plan, and what the reference expects of it.
+
+mod rule;
+mod steps;
+
+pub(super) use rule::Fusion;
+use rule::{indices, output, sink};
+use steps::{adam, add_noise, ascend, gather, lbfgs, score};
+
+use super::rig::{At, Kind, Rig, Tensor};
+use crate::gpu::Plan;
+use crate::kernel::{Kernels, Loss, Noise, Squeezer};
+use crate::model::{Convolution, Pooling};
+use crate::{Result, Shape, reference};
+
+/// An operation with its sizes.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Trial {
+    Forward(Convolution, Fusion),
+    /// The shape is the input's as its maker saw it, which a dense layer has flattened.
+    InputGradient(Convolution, Shape, Fusion),
+    WeightGradient(Convolution),
+    MaxPool(Pooling, Fusion),
+    MaxPoolGradient(Pooling, Fusion),
+    Activate {
+        size: usize,
+        add: bool,
+        fusion: Fusion,
+    },
+    SendBack(Shape, Fusion),
+    /// The logits reach plus or minus `spread`. With no loss, it is the attacks' margins.
+    Loss {
+        classes: usize,
+        spread: f32,
+        loss: Option<Loss>,
+    },
+    Adam(usize),
+    Squeeze {
+        shape: Shape,
+        squeezer: Squeezer,
+        soft: bool,
+    },
+    SqueezeGradient(Shape, Squeezer),
+    Lbfgs {
+        size: usize,
+        region: bool,
+    },
+    Noise {
+        size: usize,
+        noise: Noise,
+        clip: bool,
+    },
+    Ascend {
+        size: usize,
+        stop: bool,
+        clip: bool,
+        descend: bool,
+    },
+    Gather {
+        size: usize,
+        bytes: bool,
+    },
+}
+
+impl Trial {
+    /// Fills the rig, and returns the plan that should meet its expectations.
+    pub fn prepare(self, kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
+        let batch = rig.batch;
+        match self {
+            Self::Forward(geometry, fusion) => {
+                rig.coarse = fusion.pool || fusion.relu;
+                let (input, parameters) =
+                    (with_ties(rig, geometry.input.size())?, parameters(rig, &geometry)?);
+                let sums = |at| reference::convolve(&geometry, input.at(at), parameters.at(at));
+                let output = output(rig, geometry.output(), fusion, sums)?;
+                kernels.convolve(&geometry, batch, &input.buffer, &parameters.buffer, &output)
+            }
+            Self::InputGradient(geometry, shape, fusion) => {
+                let (after, parameters) =
+                    (rig.images(geometry.output().size())?, parameters(rig, &geometry)?);
+                let gradient =
+                    |at| reference::input_gradient(&geometry, after.at(at), parameters.at(at));
+                let sink = sink(rig, shape, fusion, gradient)?;
+                kernels.input_gradient(&geometry, batch, &after.buffer, &parameters.buffer, &sink)
+            }
+            Self::WeightGradient(geometry) => {
+                let (input, after) =
+                    (rig.images(geometry.input.size())?, rig.images(geometry.output().size())?);
+                let gradient =
+                    rig.blank(Kind::Float, rig.per_model(), geometry.parameter_count())?;
+                rig.expect(&gradient, |at| {
+                    let mut total = vec![0.0; geometry.parameter_count()];
+                    for at in (0..batch.images()).map(|image| At { image, ..at }) {
+                        reference::weight_gradient(
+                            &geometry,
+                            input.at(at),
+                            after.at(at),
+                            &mut total,
+                        );
+                    }
+                    total
+                });
+                kernels.weight_gradient(
+                    &geometry,
+                    batch,
+                    &input.buffer,
+                    &after.buffer,
+                    &gradient.buffer,
+                )
+            }
+            Self::MaxPool(pooling, fusion) => {
+                let input = with_ties(rig, pooling.input.size())?;
+                let winners = rig.blank(Kind::Whole, batch, pooling.output().size())?;
+                let pooled = |at| reference::max_pool(&pooling, input.at(at));
+                rig.expect(&winners, |at| pooled(at).1.into_iter().map(|tap| tap as f64).collect());
+                let output = output(rig, pooling.output(), fusion, |at| pooled(at).0)?;
+                kernels.max_pool(&pooling, batch, &input.buffer, &winners.buffer, &output)
+            }
+            Self::MaxPoolGradient(pooling, fusion) => {
+                let size = pooling.output().size();
+                let (after, winners) =
+                    (rig.images(size)?, rig.wholes(size, pooling.window.taps())?);
+                let gradient = |at| {
+                    reference::max_pool_gradient(&pooling, after.at(at), &indices(winners.at(at)))
+                };
+                let sink = sink(rig, pooling.input, fusion, gradient)?;
+                kernels.max_pool_gradient(&pooling, batch, &after.buffer, &winners.buffer, &sink)
+            }
+            Self::Activate { size, add, fusion } => {
+                let (input, addend) = (rig.images(size)?, rig.images(size)?);
+                let sums = |at| {
+                    input
+                        .at(at)
+                        .iter()
+                        .zip(addend.at(at))
+                        .map(|(a, b)| if add { a + b } else { *a })
+                        .collect()
+                };
+                let output = output(rig, Shape::flat(size), fusion, sums)?;
+                kernels.activate(size, batch, &input.buffer, add.then_some(&addend.buffer), &output)
+            }
+            Self::SendBack(shape, fusion) => {
+                let after = rig.images(shape.size())?;
+                let sink = sink(rig, shape, fusion, |at| after.at(at).to_vec())?;
+                kernels.send_back(shape.size(), batch, &after.buffer, &sink)
+            }
+            Self::Loss { classes, spread, loss } => score(kernels, rig, classes, spread, loss),
+            Self::Squeeze { shape, squeezer, soft } => {
+                let (input, output) = (
+                    rig.floats(batch, shape.size(), [0.0, 1.0])?,
+                    rig.blank(Kind::Float, batch, shape.size())?,
+                );
+                rig.expect(&output, |at| {
+                    reference::squeeze(squeezer, soft, shape, input.at(at))
+                        .iter()
+                        .map(|it| it.value)
+                        .collect()
+                });
+                kernels.squeeze(squeezer, soft, shape, batch, &input.buffer, &output.buffer)
+            }
+            Self::SqueezeGradient(shape, squeezer) => {
+                // Coarse values tie.
+                rig.coarse = true;
+                let (input, after) =
+                    (rig.floats(batch, shape.size(), [0.0, 1.0])?, rig.images(shape.size())?);
+                let gradient =
+                    |at| reference::squeeze_gradient(squeezer, shape, input.at(at), after.at(at));
+                let sink =
+                    sink(rig, shape, Fusion { accumulate: true, ..Fusion::default() }, gradient)?;
+                kernels.squeeze_gradient(
+                    squeezer,
+                    shape,
+                    batch,
+                    &input.buffer,
+                    &after.buffer,
+                    &sink,
+                )
+            }
+            Self::Lbfgs { size, region } => lbfgs(kernels, rig, size, region),
+            Self::Adam(size) => adam(kernels, rig, size),
+            Self::Noise { size, noise, clip } => add_noise(kernels, rig, size, noise, clip),
+            Self::Ascend { size, stop, clip, descend } => {
+                ascend(kernels, rig, size, stop, clip, descend)
+            }
+            Self::Gather { size, bytes } => gather(kernels, rig, size, bytes),
+        }
+    }
+}
+
+fn parameters(rig: &mut Rig, geometry: &Convolution) -> Result<Tensor> {
+    rig.floats(rig.per_model(), geometry.parameter_count(), [-1.0, 1.0])
+}
+
+/// Random images, of which the second is flat like MNIST's background, and so full of ties.
+fn with_ties(rig: &mut Rig, size: usize) -> Result<Tensor> {
+    let random = rig.images(size)?;
+    let mut element = (0..size).cycle();
+    rig.filled(Kind::Float, rig.batch, size, |_, at| {
+        let value = random.at(at)[element.next().unwrap_or_default()];
+        if at.image == 1 { 0.5 } else { value }
+    })
+}

@@ -1,0 +1,302 @@
+//! `gibbon attack`
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::Args;
+use gibbon::attack::{Attack, Crafted, Goal, Lbfgs, Recipe, Region, Search, Target, craft};
+use gibbon::data::{Dataset, NpzWriter, Split};
+use gibbon::evaluate::{Outcome, median, outcomes, success_rate};
+use gibbon::kernel::Precision;
+use gibbon::model::{Model, parse_fraction};
+use gibbon::network::Network;
+use gibbon::report::percent;
+use gibbon::report::picture;
+use gibbon::{Error, file};
+use serde::Serialize;
+
+use crate::console::{Meter, Setup, print};
+use crate::flags::{Data, Global};
+
+const PICTURED_IMAGES: usize = 12;
+
+#[derive(Args)]
+pub struct AttackCommand {
+    /// A model file
+    model: PathBuf,
+    /// How the images are found
+    #[arg(long, value_enum)]
+    attack: Attack,
+    /// An NPZ file, or a folder for PNG files
+    #[arg(long, value_name = "FILE.npz|DIR")]
+    out: PathBuf,
+    /// Also draw the first originals, changes and results in this PNG file
+    #[arg(long, value_name = "FILE.png")]
+    picture: Option<PathBuf>,
+    /// The class to reach: next, random, own (a benign distortion) or a number (default: any wrong
+    /// class; for lbfgs, random)
+    #[arg(long)]
+    target: Option<Target>,
+    /// The only pixels that may change: frame, tape, or the light ones of a PNG mask
+    #[arg(long, value_name = "frame|tape|MASK.png")]
+    region: Option<PathBuf>,
+    /// The width of the frame or of each strip of tape (default: a quarter and a seventh of the side)
+    #[arg(long, value_name = "PIXELS", requires = "region")]
+    region_size: Option<usize>,
+    /// How far each pixel may move, as in 0.25 or 8/255 (default: as the model trained; for lbfgs,
+    /// any distance)
+    #[arg(long, value_parser = parse_fraction)]
+    epsilon: Option<f32>,
+    /// Let changed images leave the range 0 to 1
+    #[arg(long)]
+    no_clip: bool,
+    /// Evaluations of the model for each image (default: 40; for lbfgs, 100)
+    #[arg(long)]
+    steps: Option<usize>,
+    /// The size of BIM's and PGD's steps (default: 2.5 × epsilon / steps)
+    #[arg(long, value_parser = parse_fraction)]
+    step_size: Option<f32>,
+    /// lbfgs: minimise cross-entropy + lambda × squared L2. Without it, each image finds its own
+    #[arg(long, group = "goal")]
+    lambda: Option<f32>,
+    /// lbfgs: find the smallest change that gives the target this probability (default: 0.95)
+    #[arg(long, group = "goal")]
+    confidence: Option<f32>,
+    /// lbfgs: find the highest probability within this L2 distance (the default for --target own,
+    /// at 0.08 × the square root of the image's size)
+    #[arg(long, group = "goal")]
+    distance: Option<f32>,
+    /// Decides random starts and random targets
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// Images at a time (default: what suits the adapter)
+    #[arg(long)]
+    batch_size: Option<usize>,
+    /// The arithmetic of FGSM's, BIM's and PGD's search. Verdicts are always f32
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
+    #[command(flatten)]
+    data: Data,
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    setup: Setup,
+    model: String,
+    model_sha256: String,
+    attack: Attack,
+    target: Option<String>,
+    region: Option<String>,
+    steps: usize,
+    precision: Precision,
+    out: String,
+    success_rate: Option<f64>,
+    images_per_second: f64,
+    /// Over the successes.
+    median_l0: Option<f64>,
+    median_l2: Option<f64>,
+    median_linf: Option<f64>,
+    results: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    outcome: Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lambda: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    saved_as: Option<String>,
+}
+
+impl AttackCommand {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let model = Model::load(&self.model)?;
+        let epsilon = self.epsilon.or((self.attack != Attack::Lbfgs).then(|| model.radii().0));
+        let recipe = self.recipe(&model, epsilon)?;
+        let (kernels, data) =
+            (global.kernels()?.with_precision(self.precision)?, self.data.load(Split::Test)?);
+        let as_png = self.prepare_output(&model, &data)?;
+        let (network, mut observer) = (Network::new(&kernels, &model)?, Meter::observer());
+
+        let start = Instant::now();
+        let mut crafted = craft(&network, &data, &recipe, &mut observer)?;
+        let images_per_second = data.count() as f64 / start.elapsed().as_secs_f64();
+        if as_png {
+            // Success is judged on exactly what is saved.
+            crafted.images = crafted.images.rounded_to_bytes(&data, epsilon.unwrap_or(1.0));
+        }
+        let outcomes = outcomes(&network, &data, &crafted, &mut observer)?;
+        let files = if as_png {
+            self.save_pictures(&crafted.images)?
+        } else {
+            self.save_archive(&data, &crafted, &outcomes).map(|()| Vec::new())?
+        };
+        if let Some(path) = &self.picture {
+            file::write(
+                path,
+                &picture::before_and_after(&data, &crafted.images, PICTURED_IMAGES)?,
+            )?;
+        }
+        drop(observer);
+
+        let typical = |norm: fn(&Outcome) -> f64| {
+            median(outcomes.iter().filter(|it| it.success && it.was_correct()).map(norm))
+        };
+        let row = |(image, outcome): (usize, &Outcome)| Row {
+            outcome: outcome.clone(),
+            lambda: crafted.lambdas.as_ref().map(|lambdas| lambdas[image]),
+            saved_as: files.get(image).cloned(),
+        };
+        let setup = self.data.setup(&kernels, Split::Test, &data);
+        let report = Report {
+            setup: setup.changing(epsilon.unwrap_or(1.0), 0.0, recipe.clip, recipe.seed),
+            model: self.model.display().to_string(),
+            model_sha256: model.fingerprint(),
+            attack: self.attack,
+            target: recipe.effective_target().map(|target| target.to_string()),
+            region: self.region.as_ref().map(|region| region.display().to_string()),
+            steps: recipe.search.steps(),
+            precision: self.precision,
+            out: self.out.display().to_string(),
+            success_rate: success_rate(&outcomes),
+            images_per_second,
+            median_l0: typical(|it| it.norms.l0 as f64),
+            median_l2: typical(|it| it.norms.l2),
+            median_linf: typical(|it| it.norms.linf),
+            results: outcomes.iter().enumerate().map(row).collect(),
+        };
+        print(global, &report)
+    }
+
+    fn recipe(&self, model: &Model, epsilon: Option<f32>) -> Result<Recipe> {
+        let shape = model.architecture().input();
+        let goal = self
+            .lambda
+            .map(Goal::Lambda)
+            .or(self.confidence.map(Goal::Confidence))
+            .or(self.distance.map(Goal::Distance));
+        let search = match self.attack.within(epsilon.unwrap_or(0.0), self.steps, self.step_size) {
+            Search::Lbfgs(usual) => {
+                let distortion =
+                    (self.target == Some(Target::Own)).then(|| Goal::distortion(shape));
+                Search::Lbfgs(Lbfgs {
+                    goal: goal.or(distortion).unwrap_or(usual.goal),
+                    epsilon,
+                    ..usual
+                })
+            }
+            _ if goal.is_some() => {
+                return Err(Error::Setting(
+                    "--lambda, --confidence and --distance are for --attack lbfgs".into(),
+                )
+                .into());
+            }
+            other => other,
+        };
+        let region = self.region.as_deref().map(|name| match name.to_str() {
+            Some("frame") => Ok(Region::Frame(self.region_size)),
+            Some("tape") => Ok(Region::Tape(self.region_size)),
+            _ => Region::from_picture(name),
+        });
+        let Self { target, seed, batch_size, .. } = *self;
+        let recipe = Recipe {
+            search,
+            target,
+            region: region.transpose()?,
+            clip: !self.no_clip,
+            seed,
+            batch_size,
+        };
+        recipe.check()?;
+        recipe.region.iter().try_for_each(|region| region.values(shape).map(drop))?;
+        Ok(recipe)
+    }
+
+    /// Makes sure that the results can be saved, and tells whether they go into PNG files.
+    fn prepare_output(&self, model: &Model, data: &Dataset) -> Result<bool> {
+        data.check_shape(model.architecture().input())?;
+        self.picture.iter().try_for_each(|path| file::check_writable(path))?;
+        if self.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+            return Ok(file::check_writable(&self.out).map(|()| false)?);
+        }
+        if self.no_clip {
+            return Err(Error::Setting(
+                "a PNG file can't hold unclipped images: give --out FILE.npz".into(),
+            )
+            .into());
+        }
+        picture::check_shape(data.shape())?;
+        file::create_folder(&self.out)?;
+        Ok(file::check_writable(&png_path(&self.out, 0, data.count())).map(|()| true)?)
+    }
+
+    fn save_pictures(&self, images: &Dataset) -> Result<Vec<String>> {
+        let save = |image| {
+            let path = png_path(&self.out, image, images.count());
+            file::write(&path, &picture::single(images, image)?)?;
+            Ok(path.display().to_string())
+        };
+        (0..images.count()).map(save).collect()
+    }
+
+    fn save_archive(
+        &self,
+        originals: &Dataset,
+        crafted: &Crafted,
+        outcomes: &[Outcome],
+    ) -> Result<()> {
+        let mut archive = NpzWriter::default()
+            .images("images", &crafted.images)
+            .images("originals", originals)
+            .column("labels", outcomes.iter().map(|it| it.label as i64))
+            .column("success", outcomes.iter().map(|it| it.success))
+            .column("l0", outcomes.iter().map(|it| it.norms.l0 as i64))
+            .column("l2", outcomes.iter().map(|it| it.norms.l2 as f32))
+            .column("linf", outcomes.iter().map(|it| it.norms.linf as f32));
+        if let Some(targets) = &crafted.targets {
+            archive = archive.column("targets", targets.iter().copied().map(i64::from));
+        }
+        if let Some(lambdas) = &crafted.lambdas {
+            archive = archive.column("lambdas", lambdas.iter().copied());
+        }
+        Ok(archive.save(&self.out)?)
+    }
+}
+
+/// Numbered so that the names sort in the images' order.
+fn png_path(folder: &Path, image: usize, count: usize) -> PathBuf {
+    folder.join(format!("{image:0width$}.png", width = count.to_string().len().max(5)))
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { setup, model, attack, target, region, steps, out, images_per_second, .. } = self;
+        let (target, region) = (
+            target.as_deref().unwrap_or("any wrong class"),
+            region.as_deref().unwrap_or("whole image"),
+        );
+        writeln!(f, "{setup}Model    {model}")?;
+        writeln!(
+            f,
+            "Attack   {}, up to {steps} steps; target: {target}; region: {region}\n",
+            attack.name()
+        )?;
+        match self.success_rate {
+            Some(rate) => writeln!(
+                f,
+                "It succeeded on {} of the images that the model had right.",
+                percent(rate)
+            )?,
+            None => writeln!(f, "The model had no image right to begin with.")?,
+        }
+        if let (Some(l0), Some(l2), Some(linf)) = (self.median_l0, self.median_l2, self.median_linf)
+        {
+            writeln!(f, "Their median change: L0 {l0}, L2 {l2:.3}, L∞ {linf:.3}.")?;
+        }
+        writeln!(f, "Saved in {out}, made at {images_per_second:.1} images/s.")
+    }
+}

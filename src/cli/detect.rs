@@ -1,0 +1,282 @@
+//! `gibbon detect fit`, `run` and `eval`
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+use gibbon::data::Split;
+use gibbon::detect::{
+    Assessment, Detector, Fitting, Guard, Judgement, Partner, Rule, Trial, assess, fit,
+};
+use gibbon::evaluate::median;
+use gibbon::kernel::Kernels;
+use gibbon::model::{DEFAULT_RADIUS, Model, parse_fraction};
+use gibbon::report::{Table, detection, percent};
+use serde::Serialize;
+
+use crate::console::{Meter, Setup, print};
+use crate::flags::{Data, Global};
+
+/// Each of these images is graded in at least fourteen forms.
+const USUAL_GRADED_IMAGES: usize = 500;
+const LATENCY_SAMPLES: usize = 21;
+
+#[derive(Subcommand)]
+pub enum Detect {
+    /// Build a detector for a model
+    #[command(allow_negative_numbers = true)]
+    Fit(Fit),
+    /// Judge each image: benign, adversarial or uncertain
+    Run(Run),
+    /// Grade a detector on attacked and benign images, and attack the detector itself
+    #[command(allow_negative_numbers = true)]
+    Eval(Eval),
+}
+
+#[derive(Args)]
+pub struct Fit {
+    /// The model to guard
+    model: PathBuf,
+    /// Where to save the detector, which holds both models
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// The second model: adversarial or noise (a small network trained so), twin (the model's own
+    /// training, stopped early), or a model file
+    #[arg(long, value_name = "RECIPE|FILE", default_value_t = Partner::default().to_string())]
+    partner: String,
+    #[command(flatten)]
+    fitting: Fitting,
+    #[command(flatten)]
+    data: Data,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A detector file
+    detector: PathBuf,
+    /// The most images at a time (default: what suits the adapter)
+    #[arg(long)]
+    batch_size: Option<usize>,
+    /// Recorded with the result. A verdict draws no random numbers
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    data: Data,
+}
+
+#[derive(Args)]
+#[command(mut_arg("limit", |limit| limit.help("Take only the first N images (default: 500)")))]
+pub struct Eval {
+    /// A detector file
+    detector: PathBuf,
+    /// The budget of FGSM and PGD (default: as the model trained)
+    #[arg(long, value_parser = parse_fraction)]
+    epsilon: Option<f32>,
+    /// Decides the noise and the targets
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    data: Data,
+}
+
+/// What every report says of its detector.
+#[derive(Serialize)]
+struct Report<T> {
+    #[serde(flatten)]
+    setup: Setup,
+    detector: String,
+    model_sha256: String,
+    partner_sha256: String,
+    rule: Rule,
+    #[serde(flatten)]
+    findings: T,
+}
+
+impl<T> Report<T> {
+    fn new(setup: Setup, path: &std::path::Path, detector: &Detector, findings: T) -> Self {
+        let (model_sha256, partner_sha256) =
+            (detector.model.fingerprint(), detector.partner.fingerprint());
+        Self {
+            setup,
+            detector: path.display().to_string(),
+            model_sha256,
+            partner_sha256,
+            rule: detector.rule.clone(),
+            findings,
+        }
+    }
+
+    fn heading(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{}Detector {}: {}\n",
+            self.setup,
+            self.detector,
+            detection::describe(&self.rule)
+        )
+    }
+}
+
+#[derive(Serialize)]
+struct Fitted {
+    partner: String,
+    calibration: Vec<Trial>,
+}
+
+#[derive(Serialize)]
+struct Judged {
+    images_per_second: f64,
+    /// For one image by itself, from the host and back: the median of 21.
+    latency_seconds: f64,
+    verdicts: Vec<Judgement>,
+}
+
+impl Detect {
+    pub fn run(self, global: &Global) -> Result<()> {
+        match self {
+            Self::Fit(fit) => fit.run(global),
+            Self::Run(run) => run.run(global),
+            Self::Eval(eval) => eval.run(global),
+        }
+    }
+}
+
+impl Fit {
+    fn run(self, global: &Global) -> Result<()> {
+        self.fitting.check()?;
+        let model = Model::load(&self.model)?;
+        let recipe = [Partner::Twin, Partner::Noise, Partner::Adversarial]
+            .into_iter()
+            .find(|it| it.to_string() == self.partner);
+        let partner = recipe
+            .map_or_else(|| Model::load(&self.partner).map(|it| Partner::Given(it.into())), Ok)?;
+        gibbon::file::check_writable(&self.out)?;
+        let (kernels, data) = (global.kernels()?, self.data.load(Split::Train)?);
+        let (detector, calibration) =
+            fit(&kernels, &model, &partner, &data, &self.fitting, &mut Meter::observer())?;
+        detector.save(&self.out)?;
+        let setup = self.data.setup(&kernels, Split::Train, &data).changing(
+            model.radii().0,
+            DEFAULT_RADIUS,
+            true,
+            self.fitting.seed,
+        );
+        print(
+            global,
+            &Report::new(
+                setup,
+                &self.out,
+                &detector,
+                Fitted { partner: self.partner, calibration },
+            ),
+        )
+    }
+}
+
+impl Run {
+    fn run(self, global: &Global) -> Result<()> {
+        let detector = Detector::load(&self.detector)?;
+        let (kernels, data) = (global.kernels()?, self.data.load(Split::Test)?);
+        let mut guard = Guard::new(
+            &kernels,
+            &detector,
+            self.batch_size.unwrap_or(usize::MAX).min(data.count()),
+        )?;
+        let start = Instant::now();
+        let verdicts = guard.judge_all(&data, &mut Meter::observer())?;
+        let images_per_second = data.count() as f64 / start.elapsed().as_secs_f64();
+        let judged = Judged {
+            images_per_second,
+            latency_seconds: latency(&kernels, &detector, &data.images(0..1))?,
+            verdicts,
+        };
+        let setup =
+            self.data.setup(&kernels, Split::Test, &data).changing(0.0, 0.0, true, self.seed);
+        print(global, &Report::new(setup, &self.detector, &detector, judged))
+    }
+}
+
+fn latency(kernels: &Kernels, detector: &Detector, image: &[f32]) -> Result<f64> {
+    let mut guard = Guard::new(kernels, detector, 1)?;
+    let samples = (0..LATENCY_SAMPLES).map(|_| {
+        let start = Instant::now();
+        guard.judge(image).map(|_| start.elapsed().as_secs_f64())
+    });
+    Ok(median(samples.collect::<Result<Vec<_>, _>>()?).unwrap_or_default())
+}
+
+impl Eval {
+    fn run(self, global: &Global) -> Result<()> {
+        let detector = Detector::load(&self.detector)?;
+        let (kernels, epsilon) =
+            (global.kernels()?, self.epsilon.unwrap_or(detector.model.radii().0));
+        let data =
+            self.data.whole(Split::Test)?.first(self.data.limit.unwrap_or(USUAL_GRADED_IMAGES))?;
+        let assessment =
+            assess(&kernels, &detector, &data, epsilon, self.seed, &mut Meter::observer())?;
+        let setup = self.data.setup(&kernels, Split::Test, &assessment.originals).changing(
+            epsilon,
+            DEFAULT_RADIUS,
+            true,
+            self.seed,
+        );
+        print(global, &Report::new(setup, &self.detector, &detector, assessment))
+    }
+}
+
+impl Display for Report<Fitted> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.heading(f)?;
+        writeln!(f, "{}\n", detection::trials(&self.findings.calibration))?;
+        writeln!(
+            f,
+            "These rates are from the calibration images. `gibbon detect eval` grades it on others."
+        )?;
+        writeln!(f, "{}", detection::EVADABLE)
+    }
+}
+
+impl Display for Report<Judged> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Judged { latency_seconds, verdicts, .. } = &self.findings;
+        let rows = verdicts.iter().enumerate().map(|(image, it)| {
+            let (verdict, difference) =
+                (format!("{:?}", it.verdict).to_lowercase(), format!("{:.3}", it.difference));
+            vec![
+                image.to_string(),
+                it.class.to_string(),
+                percent(it.probability.into()),
+                difference,
+                verdict,
+                percent(it.confidence.into()),
+            ]
+        });
+        self.heading(f)?;
+        writeln!(
+            f,
+            "{}\n",
+            Table::new(
+                &["Image", "Class", "Probability", "d", "Verdict", "Odds of an attack"],
+                0,
+                rows
+            )
+        )?;
+        writeln!(f, "One image by itself takes {:.2} ms.", 1e3 * latency_seconds)
+    }
+}
+
+impl Display for Report<Assessment> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let assessment = &self.findings;
+        self.heading(f)?;
+        writeln!(f, "{}\n\n{}\n", detection::overall(assessment), detection::kinds(assessment))?;
+        writeln!(
+            f,
+            "Checked by hash: {} images that fitting saw were left out.",
+            assessment.seen_in_fitting
+        )?;
+        writeln!(f, "{}", detection::evasion(assessment).join("\n"))
+    }
+}

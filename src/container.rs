@@ -1,0 +1,98 @@
+//! What gibbon's own files share: safetensors, with a format, a version and JSON in the metadata.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, file};
+
+/// All the metadata is under one key, because safetensors writes several in a random order.
+const METADATA_KEY: &str = "gibbon";
+
+/// A result whose error still lacks the file's name.
+pub(crate) type Parsed<T> = Result<T, Box<dyn std::error::Error>>;
+
+pub(crate) struct Format {
+    pub name: &'static str,
+    pub version: u32,
+}
+
+pub(crate) struct Tensor {
+    name: String,
+    kind: Dtype,
+    shape: Vec<usize>,
+    bytes: Vec<u8>,
+}
+
+impl Tensor {
+    pub fn new<T: bytemuck::Pod>(
+        name: impl Into<String>,
+        kind: Dtype,
+        shape: Vec<usize>,
+        values: &[T],
+    ) -> Self {
+        Self { name: name.into(), kind, shape, bytes: bytemuck::cast_slice(values).to_vec() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    format: String,
+    format_version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Deserialize)]
+struct Anything {}
+
+impl Format {
+    pub fn encode(&self, content: &impl Serialize, tensors: &[Tensor]) -> Parsed<Vec<u8>> {
+        let views = tensors
+            .iter()
+            .map(|it| Ok((&it.name, TensorView::new(it.kind, it.shape.clone(), &it.bytes)?)));
+        let metadata = serde_json::to_string(&Envelope {
+            format: self.name.into(),
+            format_version: self.version,
+            content,
+        })?;
+        let metadata = HashMap::from([(METADATA_KEY.to_owned(), metadata)]);
+        Ok(safetensors::serialize(views.collect::<Parsed<Vec<_>>>()?, Some(metadata))?)
+    }
+
+    /// Refuses other formats and newer versions by name.
+    pub fn metadata<T: DeserializeOwned>(&self, bytes: &[u8]) -> Parsed<T> {
+        let Self { name, version } = self;
+        let (_, header) = SafeTensors::read_metadata(bytes)
+            .map_err(|cause| format!("not a safetensors {name}, or a truncated one ({cause})"))?;
+        let text = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
+        let text =
+            text.ok_or("these weights have no gibbon metadata, so their architecture is unknown")?;
+        let damaged = |cause| format!("the {name}'s metadata is damaged ({cause})");
+        let Envelope { format, format_version, content: Anything {} } =
+            serde_json::from_str(text).map_err(damaged)?;
+        if format != *name {
+            return Err(format!("this is a {format}, but a {name} is needed").into());
+        }
+        if format_version > *version {
+            return Err(format!(
+                "{name} format {format_version} is newer than {version}: upgrade gibbon"
+            )
+            .into());
+        }
+        Ok(serde_json::from_str::<Envelope<T>>(text).map_err(damaged)?.content)
+    }
+}
+
+pub(crate) fn load<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Parsed<T>) -> Result<T> {
+    let bytes = std::fs::read(path).map_err(|cause| Error::file(path, cause))?;
+    decode(&bytes).map_err(|cause| Error::file(path, cause))
+}
+
+pub(crate) fn save(path: &Path, encoded: Parsed<Vec<u8>>) -> Result<()> {
+    file::write(path, &encoded.map_err(|cause| Error::file(path, cause))?)
+}

@@ -1,0 +1,134 @@
+//! The recipes for M′.
+
+use std::fmt;
+
+use crate::data::Dataset;
+use crate::kernel::Kernels;
+use crate::model::{Architecture, Description, Method, Model, Training};
+use crate::network::Network;
+use crate::train::{Trainer, train};
+use crate::{Error, Observer, Result};
+
+/// A twin stops at this share of M's training.
+const TWIN_SHARE: f64 = 0.8;
+/// The third model sees no more images than this.
+const STRANGER_IMAGES: usize = 20_000;
+
+/// Where M′ comes from.
+#[derive(Clone, Debug, Default)]
+pub enum Partner {
+    /// M's own training again, stopped at four fifths. It needs M's settings and M's data.
+    Twin,
+    /// The `small` network, with half of its loss on noisy images.
+    Noise,
+    /// The `small` network, trained adversarially with the noise term.
+    #[default]
+    Adversarial,
+    /// Any model for the same images and classes.
+    Given(Box<Model>),
+}
+
+impl fmt::Display for Partner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Twin => "twin",
+            Self::Noise => "noise",
+            Self::Adversarial => "adversarial",
+            Self::Given(_) => "given",
+        })
+    }
+}
+
+impl Partner {
+    /// `whole` is all the data, and `training` the part that calibration doesn't use.
+    pub(super) fn make(
+        &self,
+        kernels: &Kernels,
+        model: &Model,
+        [whole, training]: [&Dataset; 2],
+        epochs: usize,
+        seed: u64,
+        observer: Observer,
+    ) -> Result<Model> {
+        match self {
+            Self::Twin => twin(kernels, model, whole, observer),
+            Self::Noise => small(
+                kernels,
+                model,
+                training,
+                Method::Noise,
+                epochs,
+                seed.wrapping_add(1),
+                observer,
+            ),
+            Self::Adversarial => small(
+                kernels,
+                model,
+                training,
+                Method::Mixed,
+                epochs,
+                seed.wrapping_add(1),
+                observer,
+            ),
+            Self::Given(partner) => model
+                .architecture()
+                .check_alike(partner.architecture())
+                .map(|()| (**partner).clone()),
+        }
+    }
+}
+
+/// An ordinary model that shares no weights with M or M′.
+pub(super) fn stranger(
+    kernels: &Kernels,
+    model: &Model,
+    data: &Dataset,
+    seed: u64,
+    observer: Observer,
+) -> Result<Model> {
+    small(
+        kernels,
+        model,
+        &data.clone().first(STRANGER_IMAGES)?,
+        Method::Standard,
+        1,
+        seed.wrapping_add(2),
+        observer,
+    )
+}
+
+fn small(
+    kernels: &Kernels,
+    model: &Model,
+    data: &Dataset,
+    method: Method,
+    epochs: usize,
+    seed: u64,
+    observer: Observer,
+) -> Result<Model> {
+    let architecture = Architecture::new(
+        &Description::open("small")?,
+        data.shape(),
+        model.architecture().classes(),
+    )?;
+    let training = Training {
+        method,
+        epochs,
+        seed,
+        learning_rate: 2e-3,
+        epsilon: model.radii().0,
+        ..Training::default()
+    };
+    Ok(train(kernels, &architecture, data, &training, observer)?.model)
+}
+
+fn twin(kernels: &Kernels, model: &Model, data: &Dataset, observer: Observer) -> Result<Model> {
+    let unknown = || {
+        Error::Mismatch("a twin needs the model's training settings, and its file has none".into())
+    };
+    let training = model.training.as_ref().ok_or_else(unknown)?;
+    let network = Network::new(kernels, &Model::initial(model.architecture(), training.seed))?;
+    let trainer = Trainer::new(&network, data, std::slice::from_ref(training))?;
+    let steps = (TWIN_SHARE * trainer.total_steps() as f64).ceil() as usize;
+    Ok(trainer.run_for(steps, observer)?.swap_remove(0).model)
+}

@@ -1,0 +1,45 @@
+//! Detector files: safetensors that hold three whole model files, and the hashes of the fit's images.
+
+use std::path::Path;
+
+use safetensors::{Dtype, SafeTensors};
+
+use super::Detector;
+use crate::Result;
+use crate::container::{Format, Parsed, Tensor};
+use crate::model::Model;
+
+const FORMAT: Format = Format { name: "detector", version: 1 };
+const MODELS: [&str; 3] = ["model", "partner", "stranger"];
+const SEEN: &str = "seen";
+
+impl Detector {
+    /// Reads a file that [`Detector::save`] wrote.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        crate::container::load(path.as_ref(), Self::decode)
+    }
+
+    /// Writes one self-contained file, whole or not at all.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        crate::container::save(path.as_ref(), self.encode())
+    }
+
+    fn encode(&self) -> Parsed<Vec<u8>> {
+        let mut seen: Vec<_> = self.seen.iter().copied().collect();
+        seen.sort_unstable();
+        let mut tensors = vec![Tensor::new(SEEN, Dtype::U64, vec![seen.len()], &seen)];
+        for (name, model) in MODELS.into_iter().zip([&self.model, &self.partner, &self.stranger]) {
+            let bytes = model.encode()?;
+            tensors.push(Tensor::new(name, Dtype::U8, vec![bytes.len()], &bytes));
+        }
+        FORMAT.encode(&self.rule, &tensors)
+    }
+
+    fn decode(bytes: &[u8]) -> Parsed<Self> {
+        let (rule, tensors) = (FORMAT.metadata(bytes)?, SafeTensors::deserialize(bytes)?);
+        let [model, partner, stranger] =
+            MODELS.map(|name| Model::decode(tensors.tensor(name)?.data()));
+        let seen = bytemuck::pod_collect_to_vec(tensors.tensor(SEEN)?.data()).into_iter().collect();
+        Ok(Self { model: model?, partner: partner?, stranger: stranger?, rule, seen })
+    }
+}

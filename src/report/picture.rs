@@ -1,0 +1,86 @@
+//! Images as PNG files.
+
+use std::io::Cursor;
+
+use image::{DynamicImage, GrayImage, ImageFormat, Rgb, RgbImage};
+
+use crate::data::Dataset;
+use crate::error::ensure;
+use crate::{Error, Result, Shape};
+
+/// In a grid, each image is enlarged to about this many pixels a side.
+const CELL: usize = 84;
+const GAP: usize = 4;
+
+/// Refuses images that a PNG file can't hold.
+pub fn check_shape(shape: Shape) -> Result<()> {
+    ensure!(
+        [1, 3].contains(&shape.channels),
+        Mismatch,
+        "a PNG file holds 1 or 3 channels, but the images are {shape}"
+    );
+    Ok(())
+}
+
+/// One image of `data`, at its own size.
+pub fn single(data: &Dataset, image: usize) -> Result<Vec<u8>> {
+    let shape = data.shape();
+    check_shape(shape)?;
+    let (width, height) = (shape.width as u32, shape.height as u32);
+    let bytes = data.images(image..image + 1).into_iter().map(byte).collect();
+    let picture = match shape.channels {
+        1 => GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),
+        _ => RgbImage::from_raw(width, height, bytes).map(DynamicImage::from),
+    };
+    encode(&picture.unwrap_or_default())
+}
+
+/// A row of cells for each entry of `rows`, which holds images channels last. Three channels are
+/// colour; any other number shows the first as grey.
+pub fn grid(shape: Shape, rows: &[Vec<f32>]) -> Result<Vec<u8>> {
+    let zoom = (CELL / shape.height.max(shape.width)).max(1);
+    let (across, down) = (shape.width * zoom + GAP, shape.height * zoom + GAP);
+    let columns = rows.iter().map(|row| row.len() / shape.size()).max().unwrap_or(0);
+    let colour = |x: usize, y: usize| {
+        let (x, y) = (x.checked_sub(GAP)?, y.checked_sub(GAP)?);
+        let (row, column) = (y % down / zoom, x % across / zoom);
+        let image = rows.get(y / down)?.chunks(shape.size()).nth(x / across)?;
+        let pixel = (row < shape.height && column < shape.width)
+            .then(|| (row * shape.width + column) * shape.channels)?;
+        let channels = if shape.channels == 3 { [0, 1, 2] } else { [0; 3] };
+        Some(channels.map(|channel| byte(image[pixel + channel])))
+    };
+    let (width, height) = ((columns * across + GAP) as u32, (rows.len() * down + GAP) as u32);
+    encode(
+        &RgbImage::from_fn(width, height, |x, y| {
+            Rgb(colour(x as usize, y as usize).unwrap_or([255; 3]))
+        })
+        .into(),
+    )
+}
+
+/// The first `count` originals, their changes and the results, in three rows. A change is drawn
+/// round mid-grey, stretched so that its largest value is black or white.
+pub fn before_and_after(originals: &Dataset, changed: &Dataset, count: usize) -> Result<Vec<u8>> {
+    let [before, after] = [originals, changed].map(|data| data.images(0..count.min(data.count())));
+    let mut changes: Vec<_> =
+        before.iter().zip(&after).map(|(before, after)| after - before).collect();
+    for change in changes.chunks_mut(originals.shape().size()) {
+        let largest =
+            change.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
+        change.iter_mut().for_each(|value| *value = 0.5 + 0.5 * *value / largest);
+    }
+    grid(originals.shape(), &[before, changes, after])
+}
+
+fn byte(value: f32) -> u8 {
+    (value * 255.0).round() as u8
+}
+
+fn encode(picture: &DynamicImage) -> Result<Vec<u8>> {
+    let mut png = Cursor::new(Vec::new());
+    picture
+        .write_to(&mut png, ImageFormat::Png)
+        .map_err(|cause| Error::Limit(cause.to_string()))?;
+    Ok(png.into_inner())
+}
