@@ -5,11 +5,9 @@ uses the CPU, with as many threads as there are cores.
 """
 
 import argparse
-import itertools
 import json
 import subprocess
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -19,26 +17,6 @@ from peer import Mode
 
 # Tiny kernels are captured this many times over, or the replay's own cost would be all that shows.
 KERNELS_PER_GRAPH = 20
-
-
-def eager_modes(task: str) -> list[Mode]:
-    sharing = [False, True] if task == "mixed" else [False]
-    return [Mode(channels_last=last, shared=shared) for last in (False, True) for shared in sharing]
-
-
-def fast_modes(task: str, compiled: bool) -> list[Mode]:
-    ways = itertools.product(("tf32", "bf16"), eager_modes(task))
-    modes = [Mode(precision, True, False, way.channels_last, way.shared) for precision, way in ways]
-    return modes + [Mode(precision, True, True, True) for precision in ("tf32", "bf16") if compiled]
-
-
-def fastest_step(step: dict[str, Any], modes: Iterable[Mode], device: str, budget: float) -> tuple[float, str]:
-    def time_in(mode: Mode) -> tuple[float, str]:
-        torch.compiler.reset()
-        work = getattr(peer.Steps(step["architecture"], step["batch_size"], mode, device), step["task"])
-        return peer.seconds(peer.prepare(work, mode), device, budget), str(mode)
-
-    return min(map(time_in, modes))
 
 
 def compare_kernels(kernels: list[dict[str, Any]], device: str, budget: float) -> None:
@@ -65,13 +43,14 @@ def compare_steps(steps: list[dict[str, Any]], device: str, options: argparse.Na
     print(f"\n{header}\n|---|---|" + "--:|" * (header.count("|") - 3))
     for step in steps:
         ours, task = step["seconds"], step["task"]
-        eager, _ = fastest_step(step, eager_modes(task), device, options.seconds)
+        work = (step["architecture"], task, step["batch_size"])
+        eager, _ = peer.fastest(*work, peer.eager_modes(task), device, options.seconds)
         step["pytorch_seconds"] = eager
         row = f"| {step['network']} | {step['name']} | {1e3 * ours:.3f} | {step['images_per_second']:,.0f} |"
         row += f" {1e3 * eager:.3f} | {eager / ours:.2f}× |"
         if device == "cuda":
-            modes = fast_modes(task, step["network"] in options.compile.split(","))
-            best, mode = fastest_step(step, modes, device, options.seconds)
+            modes = peer.fast_modes(task, step["network"] in options.compile.split(","))
+            best, mode = peer.fastest(*work, modes, device, options.seconds)
             step["pytorch_fastest_seconds"], step["pytorch_fastest_mode"] = best, mode
             row += f" {1e3 * best:.3f} | {best / ours:.2f}× | {mode} |"
         print(row, flush=True)
@@ -84,6 +63,7 @@ def main() -> None:
     parser.add_argument("--compile", default="paper", help="the networks that torch.compile is tried on (slow)")
     parser.add_argument("--save", type=Path, help="also write every figure to this JSON file")
     parser.add_argument("--floor", type=float, default=0.0, help="fail if a step's ratio to eager is below this")
+    parser.add_argument("--commands", action="store_true", help="also time whole commands (needs SciPy)")
     options, passed_on = parser.parse_known_args()
 
     command = [options.gibbon, "bench", "--json", "--seconds", str(options.seconds), *passed_on]
@@ -102,6 +82,10 @@ def main() -> None:
         compare_kernels(report["kernels"], device, options.seconds)
     if report["steps"]:
         compare_steps(report["steps"], device, options)
+    if options.commands:
+        import commands
+
+        commands.compare(options.gibbon, device, options.seconds)
     if options.save:
         options.save.write_text(json.dumps(report))
     if any(step["pytorch_seconds"] / step["seconds"] < options.floor for step in report["steps"]):

@@ -1,5 +1,6 @@
 """The work of `gibbon bench`, written in PyTorch as someone who wants it fast would write it."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Callable
@@ -254,3 +255,26 @@ def seconds(work: Work, device: str, budget: float) -> float:
     while each(times) * times < budget / 10:
         times *= 2
     return statistics.median(each(times) for _ in range(5))
+
+
+def eager_modes(task: str) -> list[Mode]:
+    sharing = [False, True] if task == "mixed" else [False]
+    return [Mode(channels_last=last, shared=shared) for last in (False, True) for shared in sharing]
+
+
+def fast_modes(task: str, compiled: bool) -> list[Mode]:
+    ways = itertools.product(("tf32", "bf16"), eager_modes(task))
+    modes = [Mode(precision, True, False, way.channels_last, way.shared) for precision, way in ways]
+    return modes + [Mode(precision, True, True, True) for precision in ("tf32", "bf16") if compiled]
+
+
+def fastest(
+    architecture: dict[str, Any], task: str, size: int, modes: list[Mode], device: str, budget: float
+) -> tuple[float, str]:
+    """The seconds and the name of the fastest of `modes` on one task."""
+
+    def time_in(mode: Mode) -> tuple[float, str]:
+        torch.compiler.reset()
+        return seconds(prepare(getattr(Steps(architecture, size, mode, device), task), mode), device, budget), str(mode)
+
+    return min(map(time_in, modes))

@@ -9,6 +9,8 @@ const WEIGHT_ROWS = TAPS * GROUP_INPUTS;
 const ONE = 0xfffffffeu;
 
 var<private> group: u32;
+// For a product over a pool's winners: the position in the window that this invocation loads for.
+var<private> candidate: u32;
 
 fn patch_index(image: u32, output_point: vec2u, weight_row: u32) -> u32 {
     let pixel = pixel_under(output_point, weight_row / GROUP_INPUTS);
@@ -19,6 +21,10 @@ fn patch_index(image: u32, output_point: vec2u, weight_row: u32) -> u32 {
 // The bias is the row after the last weight row.
 fn parameter_index(weight_row: u32, channel: u32) -> u32 {
     return (model * (WEIGHT_ROWS + BIAS_ROWS) + weight_row) * OUT_CHANNELS + group * GROUP_OUTPUTS + channel;
+}
+
+fn pooled_index(image: u32, window: u32, channel: u32) -> u32 {
+    return (slot(image) * (OUT_PIXELS / 4u) + window) * OUT_CHANNELS + group * GROUP_OUTPUTS + channel;
 }
 
 fn output_index(image: u32, pixel: u32, channel: u32) -> u32 {

@@ -57,10 +57,19 @@ fn deposit(index: u32, gradient: Values) {
     sink[index] {{ "+=" if accumulate else "=" }} gradient;
 }
 
+fn untagged(values: Values) -> Values {
+    return bitcast<Values>(bitcast<Words>(values) & Words(~3u));
+}
+
 fn send_back(image: u32, element: u32, output_gradient: Values) {
     let index = rule_index(image, element);
     let gradient = output_gradient{{ " * args.dropout_scale" if dropout else "" }};
-{% if pool %}
+{% if tagged %}
+    // The gradient stays pooled, and its winner's position replaces its two lowest bits.
+    let route = routes[index];
+    let total = select(gradient, Values(), route == Words(BLOCKED)){{ " + untagged(sink[index])" if accumulate else "" }};
+    sink[index] = bitcast<Values>(bitcast<Words>(untagged(total)) | (route & Words(3u)));
+{% elif pool %}
     let route = routes[index];
     let pixel_step = RULE_CHANNELS / WIDTH;
     let row_step = 2u * RULE_COLUMNS * pixel_step;

@@ -1,7 +1,12 @@
 // For software adapters, where a subgroup is one SIMD register and a load costs as much as dozens
 // of multiplications. Each lane owns BLOCKS_DOWN blocks of rows across the whole tile. The lanes
 // share out the loading of B and pass it round by shuffles, so a tile loads every value once.
+//
+// With `winners`, each value of A names one of four candidates for B in its two lowest bits. Four
+// lanes load the four, and the shuffle that passes them round makes the choice for nothing. That
+// skips the three quarters of a pooled gradient that are zero.
 {% set lanes = INVOCATIONS %}
+{% set sharers = lanes // 4 if winners else lanes %}
 
 @compute @workgroup_size({{ lanes }})
 fn main(
@@ -13,6 +18,7 @@ fn main(
     if tile.part >= args.parts {
         return;
     }
+    candidate = lane % 4u;
 {% for r in range(BLOCKS_DOWN) %}
 {% for c in range(BLOCKS_ACROSS) %}
     var sums_{{ r }}_{{ c }} = mat4x4f();
@@ -28,14 +34,35 @@ fn main(
 {% endfor %}
         );
 {% endfor %}
-{% for round in range((TILE_COLUMNS + lanes - 1) // lanes) %}
-        let n{{ round }} = lane + {{ round * lanes }}u;
+{% for round in range((TILE_COLUMNS + sharers - 1) // sharers) %}
+        let n{{ round }} = lane / {{ lanes // sharers }}u + {{ round * sharers }}u;
 {% if b_along_k %}
         let share{{ round }} = load_b(tile.column + n{{ round }}, k);
 {% else %}
         let share{{ round }} = load_b(tile.column + n{{ round }} / 4u * 4u, k + n{{ round }} % 4u);
 {% endif %}
 {% endfor %}
+{% if winners %}
+{% for r in range(BLOCKS_DOWN) %}
+{% for i in range(4) %}
+        {
+            let tagged = bitcast<vec4u>({{ "" if a_along_k else "transpose" }}(a{{ r }})[{{ i }}]);
+            let winner = tagged & vec4(3u);
+            let value = bitcast<vec4f>(tagged ^ winner);
+{% for c in range(BLOCKS_ACROSS) %}
+{% for k in range(4) %}
+            sums_{{ r }}_{{ c }}[{{ i }}] += value[{{ k }}] * vec4(
+{% for j in range(4) %}
+{% set n, component = (4 * c + j, k) if b_along_k else (4 * c + k, j) %}
+                subgroupShuffle(share{{ n // sharers }}[{{ component }}], winner[{{ k }}] + {{ n % sharers * 4 }}u),
+{% endfor %}
+            );
+{% endfor %}
+{% endfor %}
+        }
+{% endfor %}
+{% endfor %}
+{% else %}
 {% for c in range(BLOCKS_ACROSS) %}
         let b{{ c }} = mat4x4f(
 {% for n in range(4 * c, 4 * c + 4) %}
@@ -46,6 +73,7 @@ fn main(
         sums_{{ r }}_{{ c }} = multiply_add(a{{ r }}, b{{ c }}, sums_{{ r }}_{{ c }});
 {% endfor %}
 {% endfor %}
+{% endif %}
     }
 
     // A loop, because a copy of the output rule for every block takes seconds to compile.

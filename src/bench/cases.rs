@@ -96,7 +96,7 @@ pub fn timed() -> Vec<Case> {
 
 /// Every case for a schedule: the timed ones, awkward sizes, and each of its tilings.
 pub fn all(kernels: &Kernels) -> Vec<Case> {
-    [timed(), products(), limits(), others(), tilings(kernels)].concat()
+    [timed(), products(), limits(), others(), tilings(kernels), winners(kernels)].concat()
 }
 
 fn products() -> Vec<Case> {
@@ -198,6 +198,32 @@ fn others() -> Vec<Case> {
         ("gather floats", Trial::Gather { size: 40, bytes: false }),
     ];
     table.map(|(name, trial)| case(name, AWKWARD, trial)).into()
+}
+
+/// The backward passes that visit only a pool's winners, where the kernels have them.
+fn winners(kernels: &Kernels) -> Vec<Case> {
+    let unpadded = Window { size: [3, 4], padding: [0, 3, 1, 0], ..Window::square(1) };
+    let table = [
+        ("conv1", same(Shape::new(1, 28, 28), 32, 5)),
+        ("conv2", same(Shape::new(32, 14, 14), 64, 5)),
+        ("odd 3×3", same(Shape::new(3, 6, 4), 7, 3)),
+        ("lopsided", Convolution::new(Shape::new(8, 7, 6), 12, unpadded)),
+        ("grouped 1×1", Convolution { groups: 2, ..same(Shape::new(10, 4, 4), 6, 1) }),
+    ];
+    let pair = |(name, geometry)| {
+        [("input", false), ("weight", true)].map(|(of, weights)| {
+            case(
+                format!("{name} {of} gradient of the winners"),
+                AWKWARD,
+                Trial::Winners { geometry, weights },
+            )
+        })
+    };
+    table
+        .into_iter()
+        .filter(|(_, geometry)| kernels.visits_winners(geometry))
+        .flat_map(pair)
+        .collect()
 }
 
 /// Each tiling on a layer that crosses its edges, alternately whole and split.

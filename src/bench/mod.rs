@@ -2,6 +2,7 @@
 
 pub mod cache;
 pub mod cases;
+mod ceiling;
 mod rig;
 mod trials;
 mod tune;
@@ -10,6 +11,7 @@ pub mod workloads;
 use std::time::Duration;
 
 pub use cases::Case;
+pub use ceiling::Ceiling;
 use rig::Rig;
 use serde::Serialize;
 pub use tune::{Finding, tune};

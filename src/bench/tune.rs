@@ -91,7 +91,9 @@ fn tune_product(
     }
     tried.sort_by(|a, b| a.1.total_cmp(&b.1));
 
-    let (portable, mut best) = (kernels.portable(), (default, default_seconds));
+    // The portable schedule can't visit winners, so there the default stands in, which `verify` checks.
+    let portable = if extent.winners { kernels.clone() } else { kernels.portable() };
+    let mut best = (default, default_seconds);
     let result = |kernels: &Kernels, tiling| {
         let gpu = kernels.gpu();
         gpu.write(&product.result, 0, &vec![0u32; product.result.size()])?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::Args;
 use gibbon::bench::workloads::{NETWORKS, Subject, WORKLOADS, Workload, WorkloadTime};
-use gibbon::bench::{KernelTime, cases};
+use gibbon::bench::{Ceiling, KernelTime, cases};
 use gibbon::data::{Dataset, Split};
 use gibbon::gpu::{Adapter, DispatchTime};
 use gibbon::kernel::{Kernels, Precision};
@@ -86,6 +86,7 @@ struct Report {
     version: &'static str,
     adapter: Adapter,
     schedule: String,
+    ceiling: Option<Ceiling>,
     kernels: Vec<KernelTime>,
     steps: Vec<Step>,
 }
@@ -117,6 +118,7 @@ impl Bench {
             } else {
                 Vec::new()
             },
+            ceiling: self.profile.then(|| Ceiling::measure(&kernels, self.seconds)).transpose()?,
             steps,
         };
         print(global, &report)
@@ -202,33 +204,41 @@ impl Display for Report {
                 )
             )?;
         }
-        for Step { network, name, profile, .. } in
-            self.steps.iter().filter(|step| !step.profile.is_empty())
-        {
+        let Some(ceiling @ Ceiling { gflops, gigabytes_per_second }) = self.ceiling else {
+            return Ok(());
+        };
+        writeln!(
+            f,
+            "\nMeasured ceilings: {gflops:.0} GFLOP/s and {gigabytes_per_second:.1} GB/s."
+        )?;
+        for Step { network, name, profile, .. } in &self.steps {
             let total: f64 = profile.iter().map(|dispatch| dispatch.seconds).sum();
-            let rows = profile.iter().map(|DispatchTime { label, runs, seconds, flops }| {
-                let rate = if *flops > 0 {
-                    format!("{:.1}", *flops as f64 / seconds / 1e9)
-                } else {
-                    String::new()
-                };
-                vec![
-                    label.clone(),
-                    runs.to_string(),
-                    milliseconds(*seconds),
-                    percent(seconds / total),
-                    rate,
-                ]
-            });
-            writeln!(
-                f,
-                "\n{}",
-                Table::new(
-                    &[&format!("{network} {name}"), "Runs", "ms", "Share", "GFLOP/s"],
-                    1,
-                    rows
-                )
-            )?;
+            let rows = profile.iter().map(
+                |dispatch @ DispatchTime { label, runs, seconds, flops, .. }| {
+                    let rate = if *flops > 0 {
+                        format!("{:.1}", *flops as f64 / seconds / 1e9)
+                    } else {
+                        String::new()
+                    };
+                    vec![
+                        label.clone(),
+                        runs.to_string(),
+                        milliseconds(*seconds),
+                        percent(seconds / total),
+                        rate,
+                        percent(ceiling.share(dispatch)),
+                    ]
+                },
+            );
+            let header = [
+                &format!("{network} {name}"),
+                "Runs",
+                "ms",
+                "Of the step",
+                "GFLOP/s",
+                "Of the ceiling",
+            ];
+            writeln!(f, "\n{}", Table::new(&header, 1, rows))?;
         }
         Ok(())
     }

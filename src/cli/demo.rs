@@ -7,10 +7,11 @@ use anyhow::Result;
 use clap::Args;
 use gibbon::attack::{Attack, Recipe, Search, craft};
 use gibbon::data::{Dataset, SAMPLE_CREDIT, Split};
+use gibbon::detect::{Assessment, Fitting, Partner, assess, fit};
 use gibbon::evaluate::{Grades, Grading, evaluate};
 use gibbon::model::{Architecture, Description, Method, Training};
 use gibbon::network::Network;
-use gibbon::report::{Table, percent};
+use gibbon::report::{Table, detection, percent};
 use gibbon::train::train;
 use gibbon::{file, report};
 use serde::Serialize;
@@ -21,6 +22,7 @@ use crate::flags::Global;
 
 const METHODS: [Method; 3] = [Method::Standard, Method::Adversarial, Method::Mixed];
 const COLUMNS: [&str; 4] = ["clean", "noise", "fgsm", "pgd"];
+const DETECTOR_IMAGES: usize = 100;
 const PICTURED_DIGITS: usize = 10;
 
 #[derive(Args)]
@@ -39,6 +41,8 @@ struct Report {
     setup: Setup,
     models: Vec<Row>,
     picture: String,
+    detector: String,
+    detection: Assessment,
 }
 
 #[derive(Serialize)]
@@ -59,15 +63,16 @@ impl Demo {
             METHODS.map(|it| out.join(format!("{}.safetensors", it.name()))),
             out.join("digits.png"),
         );
+        let guard = out.join("detector.safetensors");
         file::create_folder(&out)?;
-        paths.iter().chain([&picture]).try_for_each(|path| file::check_writable(path))?;
+        paths.iter().chain([&picture, &guard]).try_for_each(|path| file::check_writable(path))?;
         let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
         let architecture =
             Architecture::new(&Description::open("small")?, data.shape(), data.classes()?)?;
         let grading = Grading { seed, ..Grading::default() };
         eprintln!("Three small networks learn {} digits of {SAMPLE_CREDIT}.", data.count());
 
-        let mut models = Vec::new();
+        let (mut models, mut trained) = (Vec::new(), Vec::new());
         for (method, path) in METHODS.into_iter().zip(paths) {
             eprintln!("Training and grading: {}", method.name());
             let training =
@@ -105,10 +110,22 @@ impl Demo {
                 scores: Scores::from(&grades),
                 grades,
             });
+            trained.push(model);
         }
+        eprintln!("Fitting and grading a detector: the mixed model watches the standard one");
+        let fitting = Fitting { calibration_images: DETECTOR_IMAGES, seed, ..Fitting::default() };
+        let partner = Partner::Given(trained[2].clone().into());
+        let (detector, _) =
+            fit(&kernels, &trained[0], &partner, &data, &fitting, &mut Meter::observer())?;
+        detector.save(&guard)?;
+        let graded = test.clone().first(DETECTOR_IMAGES)?;
+        let detection =
+            assess(&kernels, &detector, &graded, grading.epsilon, seed, &mut Meter::observer())?;
+
         let setup = Setup::new(kernels.gpu().adapter(), "sample (test)".into(), test.count());
         let setup = setup.changing(grading.epsilon, grading.zeta, grading.clip, seed);
-        print(global, &Report { setup, models, picture: picture.display().to_string() })
+        let [picture, detector] = [picture, guard].map(|path| path.display().to_string());
+        print(global, &Report { setup, models, picture, detector, detection })
     }
 }
 
@@ -135,8 +152,20 @@ impl Display for Report {
         )?;
         writeln!(
             f,
-            "{} shows digits clean, noisy, and attacked by FGSM, from top to bottom.",
+            "{} shows digits clean, noisy, and attacked by FGSM, from top to bottom.\n",
             self.picture
+        )?;
+        let Self { detector, detection: assessment, .. } = self;
+        writeln!(f, "{detector} flags an input when the standard and the mixed model disagree.")?;
+        writeln!(
+            f,
+            "On {DETECTOR_IMAGES} test digits, each attacked in three ways and changed harmlessly in six:\n"
+        )?;
+        writeln!(
+            f,
+            "{}\n\n{}",
+            detection::overall(assessment),
+            detection::evasion(assessment).join("\n")
         )
     }
 }

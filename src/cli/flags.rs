@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::cell::OnceCell;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -20,6 +21,8 @@ pub struct Global {
     /// Print the result as one JSON document
     #[arg(long, global = true)]
     pub json: bool,
+    #[arg(skip)]
+    opened: OnceCell<Gpu>,
 }
 
 impl Global {
@@ -30,7 +33,16 @@ impl Global {
     }
 
     pub fn untuned_kernels(&self) -> Result<Kernels> {
-        Ok(Kernels::new(&Gpu::open(self.adapter.as_deref())?))
+        let mut gpu = Gpu::open(self.adapter.as_deref())?;
+        if let Ok(folder) = gibbon::file::cache() {
+            gpu = gpu.with_pipeline_cache(&folder);
+        }
+        Ok(Kernels::new(self.opened.get_or_init(|| gpu)))
+    }
+
+    /// Keeps this run's compiled shaders for the next. A cache that can't be written only costs time.
+    pub fn keep_shaders(&self) {
+        _ = self.opened.get().map(Gpu::save_pipeline_cache);
     }
 }
 

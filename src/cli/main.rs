@@ -85,7 +85,10 @@ fn main() -> ExitCode {
         Command::Tune(tune) => tune.run(&global),
         Command::Bench(bench) => bench.run(&global),
     };
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let Err(error) = outcome else {
+        global.keep_shaders();
+        return ExitCode::SUCCESS;
+    };
     eprintln!("error: {error:#}");
     ExitCode::from(if matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_))) {
         2

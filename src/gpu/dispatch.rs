@@ -24,13 +24,21 @@ pub(crate) struct Dispatch {
     /// Each buffer, with the values that the shader will touch.
     buffers: Vec<(Buffer, Range<usize>)>,
     flops: u64,
+    bytes: u64,
 }
 
 impl Dispatch {
     /// Starts from a file under `shaders/`.
     pub fn new(label: impl Into<String>, template: &'static str) -> Self {
         let shader = Shader { template, ..Shader::default() };
-        Self { label: label.into(), shader, arguments: Vec::new(), buffers: Vec::new(), flops: 0 }
+        Self {
+            label: label.into(),
+            shader,
+            arguments: Vec::new(),
+            buffers: Vec::new(),
+            flops: 0,
+            bytes: 0,
+        }
     }
 
     /// Adds to the label.
@@ -111,6 +119,12 @@ impl Dispatch {
         self
     }
 
+    /// Notes the least memory that it moves: `values` of each buffer so far, or all of a smaller one.
+    pub fn streams(mut self, values: usize) -> Self {
+        self.bytes = self.buffers.iter().map(|(_, bound)| 4 * bound.len().min(values) as u64).sum();
+        self
+    }
+
     /// Compiles the shader if it is new, and plans `workgroups` of it in each of `layers`.
     pub fn plan(self, gpu: &Gpu, workgroups: usize, layers: usize) -> Result<Plan> {
         let mut plan = Plan::new(gpu);
@@ -157,6 +171,7 @@ impl Dispatch {
             mirrors,
             workgroups,
             flops: self.flops,
+            bytes: self.bytes,
         });
         Ok(plan)
     }

@@ -4,6 +4,7 @@ mod adapter;
 mod buffer;
 mod dispatch;
 mod mirror;
+mod pipeline_cache;
 mod plan;
 mod shader;
 mod timing;
@@ -28,6 +29,7 @@ pub struct Gpu {
     adapter: Arc<Adapter>,
     matrix_side: Option<usize>,
     programs: Arc<shader::Programs>,
+    pipeline_cache: Option<Arc<pipeline_cache::PipelineCache>>,
     textures: Arc<mirror::Textures>,
     /// The first error that wgpu reported through a callback.
     fault: Arc<OnceLock<String>>,
@@ -44,7 +46,7 @@ impl Gpu {
     pub fn open(wanted: Option<&str>) -> Result<Self> {
         let adapter = adapter::select(wanted)?;
         let matrix_side = adapter::matrix_side(&adapter);
-        let mut useful = Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+        let mut useful = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
         useful.set(adapter::MATRIX_FEATURES, matrix_side.is_some());
         let descriptor = wgpu::DeviceDescriptor {
             required_features: adapter.features() & useful,
@@ -77,6 +79,7 @@ impl Gpu {
             adapter,
             matrix_side: None,
             programs: Arc::default(),
+            pipeline_cache: None,
             textures: Arc::default(),
             fault: Arc::default(),
         }

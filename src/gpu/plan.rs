@@ -25,6 +25,7 @@ pub(super) struct Bound {
     pub mirrors: Vec<Mirror>,
     pub workgroups: [u32; 3],
     pub flops: u64,
+    pub bytes: u64,
 }
 
 impl Bound {

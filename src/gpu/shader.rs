@@ -175,7 +175,7 @@ impl Gpu {
                 constants: &[],
                 zero_initialize_workgroup_memory: false,
             },
-            cache: None,
+            cache: self.pipeline_cache.as_ref().map(|cache| &cache.raw),
         });
         self.check().map(|()| Program { source, layout, pipeline })
     }

@@ -23,6 +23,8 @@ pub struct DispatchTime {
     pub seconds: f64,
     /// Their share of [`Plan::flops`].
     pub flops: u64,
+    /// The least memory that they move, if they are not products.
+    pub bytes: u64,
 }
 
 impl Plan {
@@ -76,14 +78,21 @@ impl Plan {
             }
         }
         let mut rows: Vec<DispatchTime> = Vec::new();
-        for (Bound { label, flops, .. }, samples) in self.dispatches.iter().zip(samples) {
+        for (Bound { label, flops, bytes, .. }, samples) in self.dispatches.iter().zip(samples) {
             let index = rows.iter().position(|row| row.label == *label).unwrap_or_else(|| {
-                rows.push(DispatchTime { label: label.clone(), runs: 0, seconds: 0.0, flops: 0 });
+                rows.push(DispatchTime {
+                    label: label.clone(),
+                    runs: 0,
+                    seconds: 0.0,
+                    flops: 0,
+                    bytes: 0,
+                });
                 rows.len() - 1
             });
             rows[index].runs += 1;
             rows[index].seconds += median(samples);
             rows[index].flops += flops;
+            rows[index].bytes += bytes;
         }
         Ok(rows)
     }

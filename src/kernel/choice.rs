@@ -141,7 +141,14 @@ impl Kernels {
     }
 
     pub(crate) fn default_tiling(&self, product: &Product) -> Tiling {
-        self.schedule().default_tiling(product.planned_extent())
+        let extent = product.planned_extent();
+        let wanted = self.schedule().default_tiling(extent);
+        // The portable defaults fit every device.
+        if self.gpu.fits_workgroup(wanted.invocations(), wanted.workgroup_bytes()) {
+            wanted
+        } else {
+            Schedule::Portable.default_tiling(extent)
+        }
     }
 
     pub(super) fn product(&self, product: Product) -> Result<Plan> {

@@ -1,7 +1,7 @@
 //! Convolutions, dense layers and matrix products, forward and backward.
 
 use super::product::{Product, View};
-use super::{Batch, Kernels, Output, Sink, describe_window, width_for};
+use super::{Batch, Kernels, Output, Schedule, Sink, describe_window, width_for};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::model::{Convolution, Pooling, Window};
@@ -103,6 +103,72 @@ impl Kernels {
             width: width_for(&[geometry.group_outputs()]),
             result: parameter_gradient.clone(),
         })
+    }
+
+    /// Whether this convolution, with a fused pool, has backward passes that visit only the pool's
+    /// winners. They take their gradient from a [`Sink::tagged`], and do a third of the work.
+    pub fn visits_winners(&self, geometry: &Convolution) -> bool {
+        let Window { stride, dilation, .. } = geometry.window;
+        let suits = matches!(self.schedule(), Schedule::Subgroup { .. })
+            && [stride, dilation] == [[1, 1]; 2];
+        suits && Pooling::halving(geometry.output()).halves_exactly()
+    }
+
+    /// [`Kernels::input_gradient`] from a tagged gradient.
+    pub fn winners_input_gradient(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        tagged: &Buffer,
+        parameters: &Buffer,
+        sink: &Sink,
+    ) -> Result<Plan> {
+        let dispatch =
+            sink.describe(self.describe_winners("input", geometry)?, batch, geometry.input.size())?;
+        let (operands, width) =
+            ([tagged.clone(), parameters.clone()], sink.width(geometry.group_inputs()));
+        let (view, geometry, result) =
+            (View::WinnersInputGradient, *geometry, sink.gradient.clone());
+        self.product(Product { view, geometry, batch, operands, dispatch, width, result })
+    }
+
+    /// [`Kernels::weight_gradient`] from a tagged gradient.
+    pub fn winners_weight_gradient(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        input: &Buffer,
+        tagged: &Buffer,
+        parameter_gradient: &Buffer,
+    ) -> Result<Plan> {
+        let size = batch.models() * geometry.parameter_count();
+        let dispatch = self.describe_winners("weight", geometry)?.writes(
+            "parameter_gradient",
+            parameter_gradient,
+            size,
+        );
+        let (view, geometry, result) =
+            (View::WinnersWeightGradient, *geometry, parameter_gradient.clone());
+        self.product(Product {
+            view,
+            geometry,
+            batch,
+            operands: [tagged.clone(), input.clone()],
+            dispatch,
+            width: 1,
+            result,
+        })
+    }
+
+    fn describe_winners(&self, of: &str, geometry: &Convolution) -> Result<Dispatch> {
+        let label = format!("{of} gradient of the winners");
+        let dispatch = describe(Dispatch::new(&label, "product.wgsl"), geometry)?;
+        ensure!(
+            self.visits_winners(geometry),
+            Mismatch,
+            "{label}: there is none for this convolution on this adapter"
+        );
+        Ok(dispatch)
     }
 
     /// The 1×1 convolution whose input is `geometry`'s patches. Its input gradient has a column for

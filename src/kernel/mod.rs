@@ -83,7 +83,7 @@ impl Kernels {
     }
 
     /// Plans a shader of `schedules/each.wgsl` over `size` elements of each image.
-    fn for_each(
+    pub(crate) fn for_each(
         &self,
         dispatch: Dispatch,
         batch: Batch,
@@ -91,7 +91,10 @@ impl Kernels {
         width: usize,
     ) -> Result<Plan> {
         let workgroups = (batch.images() * size / width).div_ceil(INVOCATIONS);
-        let dispatch = batch.describe(dispatch)?.constant("INVOCATIONS", INVOCATIONS);
+        let dispatch = batch
+            .describe(dispatch)?
+            .streams(batch.models() * batch.images() * size)
+            .constant("INVOCATIONS", INVOCATIONS);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
             &self.gpu,
             workgroups,

@@ -8,12 +8,15 @@ use crate::Result;
 use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
 use crate::model::{Convolution, Window};
 
-/// Which of a convolution's three products is wanted.
+/// Which of a convolution's products is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum View {
     Forward,
     InputGradient,
     WeightGradient,
+    /// The two gradients from a tagged, pooled output gradient.
+    WinnersInputGradient,
+    WinnersWeightGradient,
 }
 
 /// A product with its buffers, before its tiling is chosen.
@@ -71,8 +74,19 @@ impl Product {
                 (images * geometry.input.pixels(), inputs, geometry.window.taps() * outputs)
             }
             View::WeightGradient => (geometry.parameter_rows(), outputs, output_pixels),
+            View::WinnersInputGradient => {
+                let Window { size, padding, .. } = geometry.window;
+                let squares = |axis: usize, side: usize| {
+                    (side + (padding[axis] + size[axis] + 1) % 2).div_ceil(2)
+                };
+                let rows =
+                    images * squares(0, geometry.input.height) * squares(1, geometry.input.width);
+                (rows, 4 * inputs, (size[0] / 2 + 1) * (size[1] / 2 + 1) * outputs)
+            }
+            View::WinnersWeightGradient => (outputs, geometry.parameter_rows(), output_pixels / 4),
         };
-        Extent { rows, columns, depth, groups: geometry.groups }
+        let winners = matches!(self.view, View::WinnersInputGradient | View::WinnersWeightGradient);
+        Extent { rows, columns, depth, groups: geometry.groups, winners }
     }
 
     /// The view's template, how it finds A and B in memory, and which of them is a gradient.
@@ -86,12 +100,19 @@ impl Product {
         };
         let input = images(geometry.input.size(), geometry.group_inputs());
         let output = images(geometry.output().size(), geometry.group_outputs());
+        let pooled = images(geometry.output().size() / 4, geometry.group_outputs());
         let size = batch.models() * geometry.parameter_count();
         let parameters = Operand { size, used: 0..size, ..output };
         let across = |operand| Operand { along_k: false, ..operand };
         match self.view {
             View::Forward => ("views/forward.wgsl", [input, across(parameters)], ""),
             View::InputGradient => ("views/input_gradient.wgsl", [output, parameters], "a"),
+            View::WinnersInputGradient => {
+                ("views/winners_input_gradient.wgsl", [pooled, parameters], "a")
+            }
+            View::WinnersWeightGradient => {
+                ("views/winners_weight_gradient.wgsl", [across(pooled), across(input)], "a")
+            }
             View::WeightGradient => {
                 ("views/weight_gradient.wgsl", [across(input), across(output)], "b")
             }
@@ -109,6 +130,7 @@ impl Product {
         let mut dispatch = batch
             .describe(self.dispatch.clone())?
             .part("view", view)
+            .flag("winners", extent.winners)
             .constant("WIDTH", self.width)
             .count("rows", extent.rows)
             .count("parts", parts)

@@ -109,12 +109,13 @@ pub struct Sink {
     /// How the input was made, and its shape.
     origin: Option<(Output, Shape)>,
     accumulate: bool,
+    tagged: bool,
 }
 
 impl Sink {
     /// Stores the gradient as it is.
     pub fn plain(gradient: &Buffer) -> Self {
-        Self { gradient: gradient.clone(), origin: None, accumulate: false }
+        Self { gradient: gradient.clone(), origin: None, accumulate: false, tagged: false }
     }
 
     /// Carries the gradient on through the rule of `output`, whose values have this shape.
@@ -127,6 +128,12 @@ impl Sink {
     /// Adds to what the buffer holds, for a tensor that several layers read.
     pub fn accumulating(self, accumulate: bool) -> Self {
         Self { accumulate, ..self }
+    }
+
+    /// Keeps the gradient behind a fused pool as small as the pooled values, each with its winner's
+    /// position in its two lowest bits. See [`Kernels::visits_winners`](super::Kernels::visits_winners).
+    pub fn tagged(self, tagged: bool) -> Self {
+        Self { tagged, ..self }
     }
 
     /// How many neighbouring values can be stored together, by a kernel with runs of this length.
@@ -144,7 +151,9 @@ impl Sink {
         batch: Batch,
         size: usize,
     ) -> Result<Dispatch> {
-        let dispatch = dispatch.flag("accumulate", self.accumulate);
+        let dispatch = dispatch
+            .flag("accumulate", self.accumulate)
+            .flag("tagged", self.tagged && self.origin.is_some());
         let Some((Output { rule, routes, .. }, shape)) = &self.origin else {
             return Ok(Rule::default().describe(dispatch, size).writes(
                 "sink",
@@ -162,7 +171,7 @@ impl Sink {
                 "a gradient can't pass a rule that kept no routes".into(),
             ));
         };
-        let unpooled = if rule.pool { 4 * size } else { size };
+        let unpooled = if rule.pool && !self.tagged { 4 * size } else { size };
         Ok(rule
             .describe(rule.noted(dispatch, "through"), size)
             .constant("RULE_CHANNELS", shape.channels)

@@ -37,6 +37,8 @@ struct Activations {
     winners: Buffer,
     /// Of the values before the rule.
     gradient: Buffer,
+    /// Whether the gradient stays pooled, for kernels that visit only the winners.
+    tagged: bool,
 }
 
 /// Room to run a [`Network`] on up to `capacity` images for each model.
@@ -72,11 +74,12 @@ impl Pass {
         let activations = network.stages.iter().map(|stage| {
             let size = stage.output.size();
             let routed = backward && (stage.pool || stage.relu || stage.dropout.is_some());
-            Ok(Activations {
+            let tagged = stage.pool && matches!(&stage.core, Core::Product(geometry, _) if network.kernels.visits_winners(geometry));
+            Ok(Activations { tagged,
                 values: zeros(true, size)?,
                 routes: routed.then(|| zeros(true, size)).transpose()?,
                 winners: zeros(matches!(stage.core, Core::MaxPool(_)), size)?,
-                gradient: zeros(backward, if stage.pool { 4 * size } else { size })?,
+                gradient: zeros(backward, if stage.pool && !tagged { 4 * size } else { size })?,
             })
         });
         let size = network.architecture.input().size();
@@ -198,27 +201,32 @@ impl Pass {
         );
         let mut plan = Plan::new(kernels.gpu());
         let mut reached = HashSet::new();
-        for (stage, Activations { gradient, winners, .. }) in
+        for (stage, Activations { gradient, winners, tagged, .. }) in
             stages.iter().zip(&self.activations).rev()
         {
             if let (Core::Product(geometry, layer), Some(into)) = (&stage.core, wanted.parameters) {
                 let input = self.values(stage.inputs[0]);
+                let product = if *tagged {
+                    Kernels::winners_weight_gradient
+                } else {
+                    Kernels::weight_gradient
+                };
                 plan.append(
-                    kernels
-                        .weight_gradient(geometry, batch, input, gradient, &into[*layer])?
+                    product(&kernels, geometry, batch, input, gradient, &into[*layer])?
                         .named(&stage.name),
                 );
             }
             for &input in stage.inputs.iter().filter(|input| input.is_some() || wanted.images) {
                 let sink = self.sink(input, mode).accumulating(!reached.insert(input));
                 let step = match &stage.core {
-                    Core::Product(geometry, layer) => kernels.input_gradient(
-                        geometry,
-                        batch,
-                        gradient,
-                        &parameters[*layer],
-                        &sink,
-                    ),
+                    Core::Product(geometry, layer) => {
+                        let product = if *tagged {
+                            Kernels::winners_input_gradient
+                        } else {
+                            Kernels::input_gradient
+                        };
+                        product(&kernels, geometry, batch, gradient, &parameters[*layer], &sink)
+                    }
                     Core::MaxPool(pooling) => {
                         kernels.max_pool_gradient(pooling, batch, gradient, winners, &sink)
                     }
@@ -266,6 +274,7 @@ impl Pass {
     fn sink(&self, stage: Option<usize>, mode: Mode) -> Sink {
         let Some(stage) = stage else { return Sink::plain(&self.image_gradient) };
         let shape = self.network.stages[stage].output;
-        Sink::through(&self.output(stage, mode), shape, &self.activations[stage].gradient)
+        let Activations { gradient, tagged, .. } = &self.activations[stage];
+        Sink::through(&self.output(stage, mode), shape, gradient).tagged(*tagged)
     }
 }

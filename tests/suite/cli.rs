@@ -179,7 +179,13 @@ fn only_tune_writes_a_tuning_and_later_commands_read_it() -> Outcome {
     let (shell, work) = (Shell::with_model()?, "--arch mlp --only inference-1");
     let report = shell.json(&format!("bench {work} --seconds 0.01 --profile"))?;
     assert_eq!(report["steps"][0]["profile"][0]["label"], "fc1: forward + relu");
-    assert!(!shell.path("cache").exists());
+    assert!(report["ceiling"]["gflops"].as_f64() > Some(0.0));
+    for cached in shell.path("cache").read_dir().into_iter().flatten() {
+        // Only compiled pipelines are there, and damage to them does no harm.
+        let path = cached?.path();
+        assert!(path.to_string_lossy().contains("pipeline"));
+        std::fs::write(path, [7; 100])?;
+    }
 
     let report = shell.json(&format!("tune {work}"))?;
     assert_eq!(report["products"].as_array().map(Vec::len), Some(2));

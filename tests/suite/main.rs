@@ -3,10 +3,14 @@
 mod attacks;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
+mod cli_attack;
 mod data;
+mod detector;
 #[cfg(feature = "cli")]
 mod download;
 mod kernels;
+mod lbfgs;
 mod models;
 mod plans;
 mod reference;

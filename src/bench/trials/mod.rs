@@ -9,7 +9,7 @@ use steps::{adam, add_noise, ascend, gather, lbfgs, score};
 
 use super::rig::{At, Kind, Rig, Tensor};
 use crate::gpu::Plan;
-use crate::kernel::{Kernels, Loss, Noise, Squeezer};
+use crate::kernel::{Kernels, Loss, Noise, Output, Rule, Sink, Squeezer};
 use crate::model::{Convolution, Pooling};
 use crate::{Result, Shape, reference};
 
@@ -20,6 +20,11 @@ pub(super) enum Trial {
     /// The shape is the input's as its maker saw it, which a dense layer has flattened.
     InputGradient(Convolution, Shape, Fusion),
     WeightGradient(Convolution),
+    /// A gradient goes through a tagged sink, and then into the kernel for the input or the weights.
+    Winners {
+        geometry: Convolution,
+        weights: bool,
+    },
     MaxPool(Pooling, Fusion),
     MaxPoolGradient(Pooling, Fusion),
     Activate {
@@ -86,20 +91,7 @@ impl Trial {
             Self::WeightGradient(geometry) => {
                 let (input, after) =
                     (rig.images(geometry.input.size())?, rig.images(geometry.output().size())?);
-                let gradient =
-                    rig.blank(Kind::Float, rig.per_model(), geometry.parameter_count())?;
-                rig.expect(&gradient, |at| {
-                    let mut total = vec![0.0; geometry.parameter_count()];
-                    for at in (0..batch.images()).map(|image| At { image, ..at }) {
-                        reference::weight_gradient(
-                            &geometry,
-                            input.at(at),
-                            after.at(at),
-                            &mut total,
-                        );
-                    }
-                    total
-                });
+                let gradient = weight_gradient(rig, &geometry, &input, |at| after.at(at).to_vec())?;
                 kernels.weight_gradient(
                     &geometry,
                     batch,
@@ -108,6 +100,7 @@ impl Trial {
                     &gradient.buffer,
                 )
             }
+            Self::Winners { geometry, weights } => winners(kernels, rig, geometry, weights),
             Self::MaxPool(pooling, fusion) => {
                 let input = with_ties(rig, pooling.input.size())?;
                 let winners = rig.blank(Kind::Whole, batch, pooling.output().size())?;
@@ -185,6 +178,63 @@ impl Trial {
             Self::Gather { size, bytes } => gather(kernels, rig, size, bytes),
         }
     }
+}
+
+fn winners(kernels: &Kernels, rig: &mut Rig, geometry: Convolution, weights: bool) -> Result<Plan> {
+    let (batch, pooling) = (rig.batch, Pooling::halving(geometry.output()));
+    let (shape, size) = (pooling.output(), pooling.output().size());
+    let (after, routes, tagged) =
+        (rig.images(size)?, rig.wholes(size, 5)?, rig.blank(Kind::Float, batch, size)?.buffer);
+    let rule = Rule { pool: true, relu: true, dropout: None };
+    let origin = Output { values: tagged.clone(), rule, routes: Some(routes.buffer.clone()) };
+    let tag = kernels.send_back(
+        size,
+        batch,
+        &after.buffer,
+        &Sink::through(&origin, shape, &tagged).tagged(true),
+    )?;
+    let unpooled =
+        |at| reference::max_pool_gradient(&pooling, after.at(at), &indices(routes.at(at)));
+    if weights {
+        let input = rig.images(geometry.input.size())?;
+        let gradient = weight_gradient(rig, &geometry, &input, unpooled)?;
+        return Ok(tag.then(kernels.winners_weight_gradient(
+            &geometry,
+            batch,
+            &input.buffer,
+            &tagged,
+            &gradient.buffer,
+        )?));
+    }
+    let parameters = parameters(rig, &geometry)?;
+    let gradient = |at| reference::input_gradient(&geometry, &unpooled(at), parameters.at(at));
+    let sink = sink(rig, geometry.input, Fusion { relu: true, ..Fusion::default() }, gradient)?;
+    Ok(tag.then(kernels.winners_input_gradient(
+        &geometry,
+        batch,
+        &tagged,
+        &parameters.buffer,
+        &sink,
+    )?))
+}
+
+/// A tensor that expects the parameters' gradient, where the output's is `after`.
+fn weight_gradient(
+    rig: &mut Rig,
+    geometry: &Convolution,
+    input: &Tensor,
+    after: impl Fn(At) -> Vec<f64>,
+) -> Result<Tensor> {
+    let (gradient, images) =
+        (rig.blank(Kind::Float, rig.per_model(), geometry.parameter_count())?, rig.batch.images());
+    rig.expect(&gradient, |at| {
+        let mut total = vec![0.0; geometry.parameter_count()];
+        for at in (0..images).map(|image| At { image, ..at }) {
+            reference::weight_gradient(geometry, input.at(at), &after(at), &mut total);
+        }
+        total
+    });
+    Ok(gradient)
 }
 
 fn parameters(rig: &mut Rig, geometry: &Convolution) -> Result<Tensor> {
