@@ -6,8 +6,8 @@ use crate::{Result, Shape};
 /// A set of pixels. Sizes are in pixels, and left out they scale with the image.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Region {
-    /// A border of this width. The usual one is a quarter of the shorter side: a thinner frame
-    /// seldom sways a model.
+    /// A border of this width. The usual one is a sixth of the shorter side: a thinner frame
+    /// needs a far larger change.
     Frame(Option<usize>),
     /// Two strips across the image, a third and two thirds of the way down, each of this height.
     /// The usual one is a seventh of the image's.
@@ -38,7 +38,7 @@ impl Region {
             match self {
                 Self::Frame(size) => {
                     let depth = row.min(column).min(height - 1 - row).min(width - 1 - column);
-                    depth < size.unwrap_or(height.min(width).div_ceil(4))
+                    depth < size.unwrap_or(height.min(width).div_ceil(6))
                 }
                 Self::Tape(size) => {
                     let size = size.unwrap_or(height.div_ceil(7));

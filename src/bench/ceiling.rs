@@ -6,17 +6,17 @@ use serde::Serialize;
 
 use crate::Result;
 use crate::gpu::{Dispatch, DispatchTime};
-use crate::kernel::{Batch, Kernels, Output, Precision};
+use crate::kernel::{Batch, Kernels, Output};
 use crate::model::Convolution;
 
 const CHAINS: usize = 6;
-const UNROLLED: usize = 32;
-const TURNS: usize = 32;
+const UNROLLED: usize = 8;
+const TURNS: usize = 128;
 
 /// An adapter's measured limits.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Ceiling {
-    /// Multiply-adds on registers, or with `f16` a large matrix product if that is faster.
+    /// The faster of multiply-adds on registers and a large matrix product.
     pub gflops: f64,
     /// A copy by a shader, counting the bytes read and the bytes written.
     pub gigabytes_per_second: f64,
@@ -39,16 +39,16 @@ impl Ceiling {
             .number("addend", 0.1)
             .writes("output", &output.values, invocations)
             .flops((invocations * CHAINS * UNROLLED * TURNS * 8) as u64);
-        let mut plans = vec![kernels.for_each(chains, Batch::of(invocations), 1, 1)?];
-        if kernels.precision() == Precision::F16 {
-            plans.push(kernels.convolve(
+        let plans = [
+            kernels.for_each(chains, Batch::of(invocations), 1, 1)?,
+            kernels.convolve(
                 &Convolution::matmul(side, side),
                 Batch::of(side),
                 &input,
                 &input,
                 &output,
-            )?);
-        }
+            )?,
+        ];
         let rates = plans.iter().map(|plan| Ok(plan.flops() as f64 / plan.time(budget)? / 1e9));
         let gflops = rates.collect::<Result<Vec<_>>>()?.into_iter().fold(0.0, f64::max);
         let copy = kernels.activate(side, Batch::of(side), &input, None, &output)?;

@@ -42,7 +42,7 @@ pub struct AttackCommand {
     /// The only pixels that may change: frame, tape, or the light ones of a PNG mask
     #[arg(long, value_name = "frame|tape|MASK.png")]
     region: Option<PathBuf>,
-    /// The width of the frame or of each strip of tape (default: a quarter and a seventh of the side)
+    /// The width of the frame or of each strip of tape (default: a sixth and a seventh of the side)
     #[arg(long, value_name = "PIXELS", requires = "region")]
     region_size: Option<usize>,
     /// How far each pixel may move, as in 0.25 or 8/255 (default: as the model trained; for lbfgs,

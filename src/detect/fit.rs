@@ -79,7 +79,7 @@ impl Default for Fitting {
             false_alarms: 0.01,
             calibration_images: 500,
             squeeze: Squeezing::Auto,
-            epochs: 3,
+            epochs: 5,
             seed: 0,
         }
     }

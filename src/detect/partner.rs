@@ -21,7 +21,7 @@ pub enum Partner {
     Twin,
     /// The `small` network, with half of its loss on noisy images.
     Noise,
-    /// The `small` network, trained adversarially with the noise term.
+    /// The `small` network, trained on equal shares of noisy and of mildly attacked images.
     #[default]
     Adversarial,
     /// Any model for the same images and classes.
@@ -50,26 +50,31 @@ impl Partner {
         seed: u64,
         observer: Observer,
     ) -> Result<Model> {
+        let usual = Training {
+            epochs,
+            seed: seed.wrapping_add(1),
+            learning_rate: 1e-3,
+            ..Training::default()
+        };
         match self {
             Self::Twin => twin(kernels, model, whole, observer),
             Self::Noise => small(
                 kernels,
                 model,
                 training,
-                Method::Noise,
-                epochs,
-                seed.wrapping_add(1),
+                &Training { method: Method::Noise, ..usual },
                 observer,
             ),
-            Self::Adversarial => small(
-                kernels,
-                model,
-                training,
-                Method::Mixed,
-                epochs,
-                seed.wrapping_add(1),
-                observer,
-            ),
+            Self::Adversarial => {
+                // At M's own ε, FGSM training costs the partner its accuracy and masks its gradients.
+                let settings = Training {
+                    alpha: Some(0.35),
+                    beta: Some(0.35),
+                    epsilon: 0.4 * model.radii().0,
+                    ..usual
+                };
+                small(kernels, model, training, &settings, observer)
+            }
             Self::Given(partner) => model
                 .architecture()
                 .check_alike(partner.architecture())
@@ -86,24 +91,16 @@ pub(super) fn stranger(
     seed: u64,
     observer: Observer,
 ) -> Result<Model> {
-    small(
-        kernels,
-        model,
-        &data.clone().first(STRANGER_IMAGES)?,
-        Method::Standard,
-        1,
-        seed.wrapping_add(2),
-        observer,
-    )
+    let (method, seed) = (Method::Standard, seed.wrapping_add(2));
+    let training = Training { method, seed, epochs: 1, learning_rate: 2e-3, ..Training::default() };
+    small(kernels, model, &data.clone().first(STRANGER_IMAGES)?, &training, observer)
 }
 
 fn small(
     kernels: &Kernels,
     model: &Model,
     data: &Dataset,
-    method: Method,
-    epochs: usize,
-    seed: u64,
+    training: &Training,
     observer: Observer,
 ) -> Result<Model> {
     let architecture = Architecture::new(
@@ -111,15 +108,7 @@ fn small(
         data.shape(),
         model.architecture().classes(),
     )?;
-    let training = Training {
-        method,
-        epochs,
-        seed,
-        learning_rate: 2e-3,
-        epsilon: model.radii().0,
-        ..Training::default()
-    };
-    Ok(train(kernels, &architecture, data, &training, observer)?.model)
+    Ok(train(kernels, &architecture, data, training, observer)?.model)
 }
 
 fn twin(kernels: &Kernels, model: &Model, data: &Dataset, observer: Observer) -> Result<Model> {

@@ -127,7 +127,7 @@ fn bad_attacks_and_detectors_get_one_line() -> Outcome {
 #[test]
 fn a_detector_file_works_without_the_model_beside_it() -> Outcome {
     let shell = Shell::with_model()?;
-    shell.text("detect fit model --data sample --limit 1000 --partner noise --calibration-images 30 --false-alarms 0.05 --out guard")?;
+    shell.text("detect fit model --data sample --partner noise --calibration-images 30 --false-alarms 0.05 --out guard")?;
     shell.text(&format!("{ATTACK} --attack lbfgs --out x.npz"))?;
     std::fs::remove_file(shell.path("model"))?;
 
@@ -144,7 +144,8 @@ fn a_detector_file_works_without_the_model_beside_it() -> Outcome {
             .filter(|&&verdict| verdict == "adversarial")
             .count())
     };
-    assert!(alarms("x.npz")? >= 25 && alarms("sample")? <= 3);
+    let (caught, false_alarms) = (alarms("x.npz")?, alarms("sample")?);
+    assert!(caught >= 25 && false_alarms <= 3, "{caught} and {false_alarms} of 30");
     let graded = shell.text("detect eval guard --data sample --limit 10")?;
     assert!(
         graded.contains("does not stop an attacker who has both models")

@@ -18,13 +18,13 @@ fn training_digits(count: usize) -> Outcome<Dataset> {
 }
 
 fn brief(squeeze: Squeezing) -> Fitting {
-    Fitting { calibration_images: 60, false_alarms: 0.05, epochs: 2, squeeze, ..Fitting::default() }
+    Fitting { calibration_images: 60, false_alarms: 0.05, squeeze, ..Fitting::default() }
 }
 
 /// The `mlp`, watched by the default partner and 1-bit squeezing.
 fn detector() -> &'static Detector {
     static DETECTOR: LazyLock<Detector> = LazyLock::new(|| {
-        let data = training_digits(3000).unwrap();
+        let data = training_digits(5000).unwrap();
         fit(
             &kernels(),
             digit_model(),
