@@ -8,19 +8,27 @@
 {{ bind[name] }} {{ name }}: array<{{ type }}>;
 {% endif %}
 
+fn read_{{ name }}(index: u32) -> {{ type }} {
+{% if mirrored %}
+    let texel = index / {{ run }}u;
+    return textureLoad({{ name }}, vec2(texel % MIRROR_ROW, texel / MIRROR_ROW)){{ "" if run == 4 else ".x" }};
+{% else %}
+    return {{ name }}[index / {{ run }}u];
+{% endif %}
+}
+
 fn fetch_{{ name }}(outer: u32, k: u32) -> {{ type }} {
     let index = select(ABSENT, {{ name }}_index(outer, k), (outer < {{ count }}) & (k < depth()));
-    var value = {{ type }}(f32(index == ONE));
+    let constant = {{ type }}(f32(index == ONE));
 {% if mirrored %}
-    let texel = select(0u, index / {{ run }}u, index < ONE);
-    let loaded = textureLoad({{ name }}, vec2(texel % MIRROR_ROW, texel / MIRROR_ROW));
-    value = select(value, loaded{{ "" if run == 4 else ".x" }}, index < ONE);
+    // On a CPU, a branch costs more than a load that is thrown away.
+    return select(constant, read_{{ name }}(select(0u, index, index < ONE)), index < ONE);
 {% else %}
     if index < ONE {
-        value = {{ name }}[index / {{ run }}u];
+        return read_{{ name }}(index);
     }
+    return constant;
 {% endif %}
-    return value;
 }
 
 // Four values that are neighbours in memory: along {{ "k" if along_k else "the outer index" }}. Past an edge they are zero.

@@ -82,7 +82,8 @@ fn send_back(image: u32, element: u32, output_gradient: Values) {
     );
 {% endfor %}
 {% elif "routes" in bind %}
-    deposit(index, select(gradient, Values(), routes[index] == Words(BLOCKED)));
+    // Where zeros tell, the routes are the bits of the values themselves.
+    deposit(index, select(gradient, Values(), routes[index] == Words({{ "0u" if zeros_tell else "BLOCKED" }})));
 {% else %}
     deposit(index, gradient);
 {% endif %}

@@ -24,8 +24,14 @@ fn b_index(column: u32, k: u32) -> u32 {
     return parameter_index(k, column);
 }
 
+// The dispatch that adds a split sum's parts has no operands, and reads the parameters itself.
+fn bias_for(column: u32) -> Values {
+    let index = parameter_index(WEIGHT_ROWS, column);
+    return {{ "Values()" if not BIAS_ROWS else "read_b(index)" if "b" in bind else "biases[index / WIDTH]" }};
+}
+
 fn store_strip(row: u32, column: u32, sums: Strip) {
-    let bias = {{ "biases[parameter_index(WEIGHT_ROWS, column) / WIDTH]" if BIAS_ROWS else "Values()" }};
+    let bias = bias_for(column);
     let channel = group * GROUP_OUTPUTS + column;
 {% if pool %}
     let window = Strip(sums[0] + bias, sums[1] + bias, sums[2] + bias, sums[3] + bias);

@@ -187,8 +187,10 @@ impl Workload {
             relative_error(&trainer.take_losses()?, &[expected.loss]),
             forward_tolerance,
         )?;
-        for (buffer, expected) in trainer.gradients().iter().zip(&expected.parameters) {
-            let found = widen(&gpu.read(buffer)?);
+        for (found, expected) in
+            network.read_parameters(trainer.gradients())?[0].iter().zip(&expected.parameters)
+        {
+            let found = widen(found);
             let distance: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
             let length: f64 = expected.iter().map(|slope| slope * slope).sum();
             self.require("gradient", (distance / length).sqrt(), gradient_tolerance)?;

@@ -59,11 +59,14 @@ pub fn predict(
 
 /// For each image, the share of the last hidden layer's units that are above zero.
 pub fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
+    let last = network.architecture().weighted().last();
+    let hidden = last.map_or(1, |(_, geometry)| geometry.input.size());
     let mut shares = Vec::with_capacity(data.count());
     run_forward(network, data, None, |pass, range| {
-        let (values, size) = pass.last_hidden();
+        let (values, size) =
+            (pass.last_hidden(), pass.last_hidden().size() / pass.batch().capacity());
         let share =
-            |units: &[f32]| units.iter().filter(|&&unit| unit > 0.0).count() as f64 / size as f64;
+            |units: &[f32]| units.iter().filter(|&&unit| unit > 0.0).count() as f64 / hidden as f64;
         shares.extend(network.gpu().read(values)?.chunks(size).take(range.len()).map(share));
         Ok(())
     })?;

@@ -60,6 +60,7 @@ pub struct Output {
     pub rule: Rule,
     /// For a backward pass, a `u32` beside each value: [`BLOCKED`], or else the position in its
     /// pooling window (row × 2 + column) that it came from, which is 0 without a pool.
+    /// ReLU without a pool needs none, since its zeros tell.
     pub routes: Option<Buffer>,
 }
 
@@ -154,7 +155,7 @@ impl Sink {
         let dispatch = dispatch
             .flag("accumulate", self.accumulate)
             .flag("tagged", self.tagged && self.origin.is_some());
-        let Some((Output { rule, routes, .. }, shape)) = &self.origin else {
+        let Some((Output { values, rule, routes }, shape)) = &self.origin else {
             return Ok(Rule::default().describe(dispatch, size).writes(
                 "sink",
                 &self.gradient,
@@ -166,11 +167,14 @@ impl Sink {
             Mismatch,
             "{size} gradients don't fit a sink of shape {shape}"
         );
-        let Some(routes) = routes else {
-            return Err(crate::Error::Mismatch(
-                "a gradient can't pass a rule that kept no routes".into(),
-            ));
-        };
+        let zeros_tell = routes.is_none() && rule.relu && !rule.pool;
+        ensure!(
+            routes.is_some() || zeros_tell,
+            Mismatch,
+            "a gradient can't pass a rule that kept no routes"
+        );
+        let (routes, dispatch) =
+            (routes.as_ref().unwrap_or(values), dispatch.flag("zeros_tell", zeros_tell));
         let unpooled = if rule.pool && !self.tagged { 4 * size } else { size };
         Ok(rule
             .describe(rule.noted(dispatch, "through"), size)

@@ -3,10 +3,12 @@
 mod pass;
 mod plans;
 mod stage;
+mod widening;
 
 pub use pass::{Gradients, Mode, Pass};
 pub(crate) use plans::PlanForBatch;
 use stage::Stage;
+use widening::Widening;
 
 use crate::Result;
 use crate::error::ensure;
@@ -20,6 +22,7 @@ pub struct Network {
     kernels: Kernels,
     architecture: Architecture,
     stages: Vec<Stage>,
+    widenings: Vec<Widening>,
     parameters: Vec<Buffer>,
     models: usize,
 }
@@ -39,28 +42,40 @@ impl Network {
             Mismatch,
             "models in one network must have the same architecture"
         );
-        let upload = |layer: usize| {
-            let rows: Vec<_> = models.iter().map(|model| &model.parameters()[layer][..]).collect();
+        let mut stages = stage::fuse(&architecture);
+        let widenings = widening::widen(&mut stages);
+        let upload = |(layer, widening): (usize, &Widening)| {
+            let rows: Vec<_> =
+                models.iter().map(|model| widening.widen(&model.parameters()[layer])).collect();
             kernels.gpu().upload(&rows.concat())
         };
+        let parameters = widenings.iter().enumerate().map(upload).collect::<Result<_>>()?;
         Ok(Self {
             kernels: kernels.clone(),
-            stages: stage::fuse(&architecture),
-            parameters: (0..architecture.weighted().count()).map(upload).collect::<Result<_>>()?,
             architecture,
+            stages,
+            widenings,
+            parameters,
             models: models.len(),
         })
     }
 
     /// Waits for all work so far, and copies the models to the host.
     pub fn download(&self) -> Result<Vec<Model>> {
-        let mut models = vec![Vec::new(); self.models];
-        for buffer in &self.parameters {
-            let values = self.gpu().read::<f32>(buffer)?;
-            let rows = values.chunks(values.len() / self.models);
-            models.iter_mut().zip(rows).for_each(|(layers, row)| layers.push(row.to_vec()));
-        }
+        let models = self.read_parameters(&self.parameters)?;
         models.into_iter().map(|layers| Model::new(self.architecture.clone(), layers)).collect()
+    }
+
+    /// Reads buffers like [`Network::parameters`], such as gradients, into the layout of
+    /// [`Model::parameters`] for each model.
+    pub fn read_parameters(&self, buffers: &[Buffer]) -> Result<Vec<Vec<Vec<f32>>>> {
+        let mut models = vec![Vec::new(); self.models];
+        for (buffer, widening) in buffers.iter().zip(&self.widenings) {
+            let values = self.gpu().read::<f32>(buffer)?;
+            let rows = values.chunks_exact(widening.size());
+            models.iter_mut().zip(rows).for_each(|(layers, row)| layers.push(widening.narrow(row)));
+        }
+        Ok(models)
     }
 
     /// The kernels that it runs on.
@@ -83,7 +98,8 @@ impl Network {
         self.models
     }
 
-    /// A buffer for each of [`Architecture::weighted`], with every model's parameters.
+    /// A buffer for each of [`Architecture::weighted`], with every model's parameters. Odd channel
+    /// counts may be widened with zeros, so read them with [`Network::read_parameters`].
     pub fn parameters(&self) -> &[Buffer] {
         &self.parameters
     }
@@ -92,9 +108,9 @@ impl Network {
     /// never more than fit it.
     pub fn batch_size(&self, images: usize, wanted: Option<usize>) -> Result<usize> {
         ensure!(wanted != Some(0), Setting, "the batch size must be at least 1");
-        let tensors = 0..=self.architecture.layers().len();
-        let largest =
-            tensors.map(|tensor| self.architecture.shape(tensor).size()).max().unwrap_or(1);
+        let unpooled =
+            self.stages.iter().map(|stage| stage.output.size() * if stage.pool { 4 } else { 1 });
+        let largest = unpooled.fold(self.architecture.input().size(), usize::max);
         let fitting = |values: usize| values / (largest * self.models);
         // A CPU gains nothing from a batch that outgrows its caches.
         let ample = if self.gpu().adapter().software { 1 << 22 } else { 1 << 26 };

@@ -73,7 +73,7 @@ impl Pass {
             |wanted: bool, size| network.gpu().zeros(if wanted { whole.values(size) } else { 0 });
         let activations = network.stages.iter().map(|stage| {
             let size = stage.output.size();
-            let routed = backward && (stage.pool || stage.relu || stage.dropout.is_some());
+            let routed = backward && (stage.pool || (stage.dropout.is_some() && !stage.relu));
             let tagged = stage.pool && matches!(&stage.core, Core::Product(geometry, _) if network.kernels.visits_winners(geometry));
             Ok(Activations { tagged,
                 values: zeros(true, size)?,
@@ -144,11 +144,9 @@ impl Pass {
         Scores { classes: self.network.architecture.classes(), logits, labels: &self.labels }
     }
 
-    /// What the last layer reads, and its size for one image.
-    pub fn last_hidden(&self) -> (&Buffer, usize) {
-        let (stages, image) = (&self.network.stages, self.network.architecture.input());
-        let source = stages.last().and_then(|stage| stage.inputs[0]);
-        (self.values(source), source.map_or(image, |stage| stages[stage].output).size())
+    /// What the last layer reads. Widened channels hold zeros.
+    pub(crate) fn last_hidden(&self) -> &Buffer {
+        self.values(self.network.stages.last().and_then(|stage| stage.inputs[0]))
     }
 
     /// Where a loss leaves its gradient for [`Pass::backward`].

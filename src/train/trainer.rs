@@ -203,9 +203,10 @@ impl Trainer {
         let network = self.pass.network();
         let rates = network.gpu().upload(&self.column(|it| it.learning_rate))?;
         let mut plan = Plan::new(network.gpu());
-        for (index, (layer, geometry)) in network.architecture().weighted().enumerate() {
+        for (index, (layer, _)) in network.architecture().weighted().enumerate() {
             let (gradient, moments) = (&self.gradients[index], &self.moments[index]);
-            let (size, parameters) = (geometry.parameter_count(), &network.parameters()[index]);
+            let (size, parameters) =
+                (gradient.size() / network.models(), &network.parameters()[index]);
             plan.append(
                 network
                     .kernels()

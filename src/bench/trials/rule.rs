@@ -98,6 +98,16 @@ pub(super) fn sink(
         let earlier = |index: usize| if fusion.accumulate { target.at(at)[index] } else { 0.0 };
         routed.iter().enumerate().map(|(index, slope)| earlier(index) + scale * slope).collect()
     });
-    let origin = Output { values: target.buffer.clone(), rule, routes: Some(routes.buffer) };
+    let mut element = (0..shape.size()).cycle();
+    let values = rig.filled(Kind::Float, rig.batch, shape.size(), |_, at| {
+        if routes.at(at)[element.next().unwrap_or_default()] == f64::from(BLOCKED) {
+            0.0
+        } else {
+            0.7
+        }
+    })?;
+    // Plain ReLU goes by its zeros, and everything else by its routes.
+    let routes = (fusion.pool || fusion.dropout).then_some(routes.buffer);
+    let origin = Output { values: values.buffer, rule, routes };
     Ok(Sink::through(&origin, shape, &target.buffer).accumulating(fusion.accumulate))
 }
