@@ -22,12 +22,18 @@ struct Arguments {
 var<private> args: Arguments;
 var<private> model: u32;
 
+struct Place {
+    @builtin(workgroup_id) workgroup: vec3u,
+    @builtin(num_workgroups) workgroups: vec3u,
+    @builtin(local_invocation_index) invocation: u32,
+}
+
 // Every entry point calls this first. It returns the workgroup's number within its model, which
 // can lie past the work: long grids are folded into rows.
-fn enter(workgroup: vec3u, workgroups: vec3u) -> u32 {
+fn enter(place: Place) -> u32 {
     args = uploaded_arguments;
-    model = workgroup.z;
-    return workgroup.y * workgroups.x + workgroup.x;
+    model = place.workgroup.z;
+    return place.workgroup.y * place.workgroups.x + place.workgroup.x;
 }
 
 {% include template %}

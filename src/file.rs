@@ -17,9 +17,20 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Fails now if [`write`] would fail later for want of a folder or a permission.
+/// Fails now if [`write()`] would fail later for want of a folder or a permission.
 pub fn check_writable(path: &Path) -> Result<()> {
     draft_beside(path).map(drop)
+}
+
+/// Refuses an output that would replace one of the files that the work reads.
+pub fn check_not_among(output: &Path, inputs: &[&Path]) -> Result<()> {
+    let Ok(place) = output.canonicalize() else { return Ok(()) };
+    match inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == place)) {
+        true => {
+            Err(Error::file(output, "this is an input, and would be lost: name another output"))
+        }
+        false => Ok(()),
+    }
 }
 
 /// Makes a folder and its parents.

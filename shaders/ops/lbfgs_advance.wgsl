@@ -120,16 +120,12 @@ var<workgroup> shared_search: Search;
 var<workgroup> shared_losses: vec2f;
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(
-    @builtin(workgroup_id) workgroup: vec3u,
-    @builtin(num_workgroups) workgroups: vec3u,
-    @builtin(local_invocation_index) index: u32,
-) {
-    let row = enter(workgroup, workgroups);
+fn main(place: Place) {
+    let row = enter(place);
     if row >= args.images {
         return;
     }
-    invocation = index;
+    invocation = place.invocation;
     adopt(row);
     let trial = slot(row) * ITEMS;
     if invocation == 0u {

@@ -3,12 +3,9 @@
 {% include "common/values.wgsl" %}
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(
-    @builtin(workgroup_id) workgroup: vec3u,
-    @builtin(num_workgroups) workgroups: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
-    let item = (enter(workgroup, workgroups) * INVOCATIONS + invocation) * WIDTH;
+fn main(place: Place) {
+    let invocation = place.invocation;
+    let item = (enter(place) * INVOCATIONS + invocation) * WIDTH;
     if item < args.images * SIZE {
         work(item / SIZE, item % SIZE);
     }

@@ -8,12 +8,9 @@ var<workgroup> subtotals: array<vec4f, 4u * INVOCATIONS>;
 {% endif %}
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(
-    @builtin(workgroup_id) workgroup: vec3u,
-    @builtin(num_workgroups) workgroups: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
-    let item = enter(workgroup, workgroups) * BLOCKS + invocation % BLOCKS;
+fn main(place: Place) {
+    let invocation = place.invocation;
+    let item = enter(place) * BLOCKS + invocation % BLOCKS;
     let helper = invocation / BLOCKS;
     let block = item % block_count();
     group = item / block_count();

@@ -37,12 +37,9 @@ fn source_{{ operand.name }}(n: u32) -> vec2u {
 {%- endcall %}
 {% endmacro %}
 @compute @workgroup_size(INVOCATIONS)
-fn main(
-    @builtin(workgroup_id) workgroup: vec3u,
-    @builtin(num_workgroups) workgroups: vec3u,
-    @builtin(local_invocation_index) invocation: u32,
-) {
-    let tile = tile_for(enter(workgroup, workgroups));
+fn main(place: Place) {
+    let invocation = place.invocation;
+    let tile = tile_for(enter(place));
     if tile.part >= args.parts {
         return;
     }

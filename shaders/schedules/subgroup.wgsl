@@ -9,12 +9,9 @@
 {% set sharers = lanes // 4 if winners else lanes %}
 
 @compute @workgroup_size({{ lanes }})
-fn main(
-    @builtin(workgroup_id) workgroup: vec3u,
-    @builtin(num_workgroups) workgroups: vec3u,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let tile = tile_for(enter(workgroup, workgroups));
+fn main(place: Place) {
+    let lane = place.invocation;
+    let tile = tile_for(enter(place));
     if tile.part >= args.parts {
         return;
     }

@@ -53,7 +53,7 @@ pub struct Lbfgs {
     /// An L∞ budget to stay within as well.
     pub epsilon: Option<f32>,
     /// A second model to fool.
-    pub accomplice: Option<Accomplice>,
+    pub accomplice: Option<Box<Accomplice>>,
 }
 
 impl Default for Lbfgs {
@@ -157,7 +157,7 @@ impl Descent {
         )?;
         (minimiser.clip, minimiser.region) = (clip, region);
         minimiser.radius = settings.epsilon.unwrap_or(minimiser.radius);
-        let accomplice = settings.accomplice.as_ref().map(
+        let accomplice = settings.accomplice.as_deref().map(
             |Accomplice { network: other, squeezer, confidence }| {
                 network.architecture().check_alike(other.architecture())?;
                 let term = Term {

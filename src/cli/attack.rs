@@ -17,7 +17,7 @@ use gibbon::report::picture;
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
+use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
 
 const PICTURED_IMAGES: usize = 12;
@@ -85,8 +85,8 @@ pub struct AttackCommand {
 struct Report {
     #[serde(flatten)]
     setup: Setup,
-    model: String,
-    model_sha256: String,
+    #[serde(flatten)]
+    model: ModelName,
     attack: Attack,
     target: Option<String>,
     region: Option<String>,
@@ -154,8 +154,8 @@ impl AttackCommand {
         let setup = self.data.setup(&kernels, Split::Test, &data);
         let report = Report {
             setup: setup.changing(epsilon.unwrap_or(1.0), 0.0, recipe.clip, recipe.seed),
-            model: self.model.display().to_string(),
-            model_sha256: model.fingerprint(),
+            model: ModelName::new(&self.model, &model),
+
             attack: self.attack,
             target: recipe.effective_target().map(|target| target.to_string()),
             region: self.region.as_ref().map(|region| region.display().to_string()),
@@ -219,6 +219,10 @@ impl AttackCommand {
     /// Makes sure that the results can be saved, and tells whether they go into PNG files.
     fn prepare_output(&self, model: &Model, data: &Dataset) -> Result<bool> {
         data.check_shape(model.architecture().input())?;
+        let mask = self.region.as_deref().unwrap_or(&self.model);
+        for output in self.picture.iter().chain([&self.out]).filter(|output| !output.is_dir()) {
+            file::check_not_among(output, &[&self.model, &self.data.data, mask])?;
+        }
         self.picture.iter().try_for_each(|path| file::check_writable(path))?;
         if self.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
             return Ok(file::check_writable(&self.out).map(|()| false)?);
@@ -279,7 +283,7 @@ impl Display for Report {
             target.as_deref().unwrap_or("any wrong class"),
             region.as_deref().unwrap_or("whole image"),
         );
-        writeln!(f, "{setup}Model    {model}")?;
+        write!(f, "{setup}{model}")?;
         writeln!(
             f,
             "Attack   {}, up to {steps} steps; target: {target}; region: {region}\n",

@@ -2,11 +2,13 @@
 
 use std::fmt::{self, Display};
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use gibbon::Progress;
 use gibbon::gpu::Adapter;
+use gibbon::model::Model;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -59,6 +61,25 @@ impl Display for Setup {
         writeln!(f, "Adapter  {adapter}")?;
         writeln!(f, "Data     {images} images of {data}; {preprocessing}")?;
         writeln!(f, "Changes  ε = {epsilon}, ζ = {zeta}, {clipping}; seed {seed}")
+    }
+}
+
+/// Which model a result is about.
+#[derive(Serialize)]
+pub struct ModelName {
+    pub model: String,
+    model_sha256: String,
+}
+
+impl ModelName {
+    pub fn new(path: &Path, model: &Model) -> Self {
+        Self { model: path.display().to_string(), model_sha256: model.fingerprint() }
+    }
+}
+
+impl Display for ModelName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Model    {} (weights {})", self.model, &self.model_sha256[..12])
     }
 }
 

@@ -1,7 +1,7 @@
 //! `gibbon detect fit`, `run` and `eval`
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -11,6 +11,7 @@ use gibbon::detect::{
     Assessment, Detector, Fitting, Guard, Judgement, Partner, Rule, Trial, assess, fit,
 };
 use gibbon::evaluate::median;
+use gibbon::file;
 use gibbon::kernel::Kernels;
 use gibbon::model::{DEFAULT_RADIUS, Model, parse_fraction};
 use gibbon::report::{Table, detection, percent};
@@ -95,7 +96,7 @@ struct Report<T> {
 }
 
 impl<T> Report<T> {
-    fn new(setup: Setup, path: &std::path::Path, detector: &Detector, findings: T) -> Self {
+    fn new(setup: Setup, path: &Path, detector: &Detector, findings: T) -> Self {
         let (model_sha256, partner_sha256) =
             (detector.model.fingerprint(), detector.partner.fingerprint());
         Self {
@@ -152,7 +153,11 @@ impl Fit {
             .find(|it| it.to_string() == self.partner);
         let partner = recipe
             .map_or_else(|| Model::load(&self.partner).map(|it| Partner::Given(it.into())), Ok)?;
-        gibbon::file::check_writable(&self.out)?;
+        file::check_not_among(
+            &self.out,
+            &[&self.model, &self.data.data, Path::new(&self.partner)],
+        )?;
+        file::check_writable(&self.out)?;
         let (kernels, data) = (global.kernels()?, self.data.load(Split::Train)?);
         let (detector, calibration) =
             fit(&kernels, &model, &partner, &data, &self.fitting, &mut Meter::observer())?;

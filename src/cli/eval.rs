@@ -15,7 +15,7 @@ use gibbon::network::Network;
 use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
+use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
 
 #[derive(Args)]
@@ -103,8 +103,8 @@ impl Effort {
 struct Report {
     #[serde(flatten)]
     setup: Setup,
-    model: String,
-    model_sha256: String,
+    #[serde(flatten)]
+    model: ModelName,
     precision: Precision,
     attacks: Vec<Effort>,
     #[serde(flatten)]
@@ -139,9 +139,9 @@ impl Eval {
         let setup = self.data.setup(&kernels, Split::Test, &data);
         let report = Report {
             setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, grading.seed),
-            model: self.model.display().to_string(),
+            model: ModelName::new(&self.model, &model),
             precision: kernels.precision(),
-            model_sha256: model.fingerprint(),
+
             attacks: grading.attacks.iter().map(|&attack| Effort::new(attack, &grading)).collect(),
             scores: Scores::from(&grades),
             grades,
@@ -152,8 +152,8 @@ impl Eval {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { setup, model, model_sha256, attacks, scores, grades: Grades(grades), .. } = self;
-        writeln!(f, "{setup}Model    {model} (weights {})\n", &model_sha256[..12])?;
+        let Self { setup, model, attacks, scores, grades: Grades(grades), .. } = self;
+        writeln!(f, "{setup}{model}")?;
         let row = |grade: &Grade| {
             vec![
                 grade.name.to_owned(),

@@ -12,7 +12,7 @@ use gibbon::network::Network;
 use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
+use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
 
 #[derive(Args)]
@@ -33,8 +33,8 @@ pub struct Predict {
 struct Report {
     #[serde(flatten)]
     setup: Setup,
-    model: String,
-    model_sha256: String,
+    #[serde(flatten)]
+    model: ModelName,
     predictions: Vec<Prediction>,
 }
 
@@ -50,15 +50,7 @@ impl Predict {
         )?;
         let setup = self.data.setup(&kernels, Split::Test, &data);
         let setup = setup.changing(0.0, 0.0, true, self.seed);
-        print(
-            global,
-            &Report {
-                setup,
-                model: self.model.display().to_string(),
-                model_sha256: model.fingerprint(),
-                predictions,
-            },
-        )
+        print(global, &Report { setup, model: ModelName::new(&self.model, &model), predictions })
     }
 }
 
@@ -77,8 +69,9 @@ impl Display for Report {
         );
         writeln!(
             f,
-            "{}\n{}",
+            "{}{}\n{}",
             self.setup,
+            self.model,
             Table::new(&["Image", "Class", "Confidence", "Logits"], 0, rows)
         )
     }

@@ -1,25 +1,28 @@
 //! `gibbon train`
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use gibbon::data::Split;
+use gibbon::file;
 use gibbon::kernel::Precision;
 use gibbon::model::{Architecture, Description, Training};
 use gibbon::report::Table;
 use gibbon::train::{Epoch, train};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
+use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
+
+const USUAL_OUT: &str = "model.safetensors";
 
 #[derive(Args)]
 pub struct Train {
-    /// Where to save the model
-    #[arg(long, value_name = "FILE", default_value = "model.safetensors")]
-    out: PathBuf,
+    /// Where to save the model (default: model.safetensors, unless that exists)
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     /// paper, small, mlp, or a description file
     #[arg(long, default_value = "paper")]
     arch: String,
@@ -39,8 +42,8 @@ pub struct Train {
 struct Report {
     #[serde(flatten)]
     setup: Setup,
-    model: String,
-    model_sha256: String,
+    #[serde(flatten)]
+    model: ModelName,
     precision: Precision,
     arch: String,
     training: Training,
@@ -57,7 +60,14 @@ impl Train {
         let description = Description::open(&arch)?;
         let description =
             dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;
-        gibbon::file::check_writable(&out)?;
+        let taken = out.is_none() && Path::new(USUAL_OUT).exists();
+        ensure!(
+            !taken,
+            "{USUAL_OUT} exists: name another file with --out, or this one to replace it"
+        );
+        let out = out.unwrap_or(USUAL_OUT.into());
+        file::check_not_among(&out, &[&source.data, Path::new(&arch)])?;
+        file::check_writable(&out)?;
         let kernels = global.kernels()?.with_precision(precision)?;
         // The classes are those of the whole split, which the first few images may not all show.
         let whole = source.whole(Split::Train)?;
@@ -75,9 +85,9 @@ impl Train {
                 !training.no_clip,
                 training.seed,
             ),
-            model: out.display().to_string(),
+            model: ModelName::new(&out, &trained.model),
             precision: kernels.precision(),
-            model_sha256: trained.model.fingerprint(),
+
             arch,
             training: training.resolved(),
             epochs: trained.epochs,
@@ -99,6 +109,11 @@ impl Display for Report {
         let rows = self.epochs.iter().zip(1..).map(|(Epoch { loss, seconds }, number)| {
             vec![number.to_string(), format!("{loss:.4}"), format!("{seconds:.1}")]
         });
-        writeln!(f, "{}\n\nSaved {model}", Table::new(&["Epoch", "Loss", "Seconds"], 0, rows))
+        writeln!(
+            f,
+            "{}\n\nSaved {}",
+            Table::new(&["Epoch", "Loss", "Seconds"], 0, rows),
+            model.model
+        )
     }
 }

@@ -201,6 +201,7 @@ impl Workshop<'_> {
     }
 
     fn recipe(&self, kind: Kind, accomplice: Option<Accomplice>) -> Option<Recipe> {
+        let accomplice = accomplice.map(Box::new);
         let lbfgs = |goal, steps| Search::Lbfgs(Lbfgs { goal, steps, epsilon: None, accomplice });
         let (search, target) = match kind {
             Kind::Clean => (Search::Noise(0.0), None),

@@ -162,6 +162,8 @@ fn a_failed_run_keeps_the_model_that_was_there() -> Outcome {
         "lower the learning rate",
     );
     assert!(std::fs::read(shell.path("model"))? == before);
+    shell.text(TRAIN)?;
+    shell.assert_fails(TRAIN, 1, "model.safetensors exists");
     Ok(())
 }
 

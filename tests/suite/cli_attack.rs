@@ -116,6 +116,7 @@ fn bad_attacks_and_detectors_get_one_line() -> Outcome {
         1,
         "sibling",
     );
+    shell.assert_fails("detect fit model --data sample --out ./model", 1, "this is an input");
     shell.assert_fails(
         "detect run model --data sample",
         1,

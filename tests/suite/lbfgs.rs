@@ -221,11 +221,14 @@ fn random_targets_are_wrong_classes_of_every_kind() -> Outcome {
 fn an_accomplice_is_brought_to_the_target_too() -> Outcome {
     let (network, data) = (Network::new(&kernels(), digit_model())?, digits(20)?);
     let other = Network::new(&kernels(), &Model::initial(digit_model().architecture(), 5))?;
-    let swayed = |accomplice| -> Outcome<usize> {
+    let swayed = |accomplice: Option<Accomplice>| -> Outcome<usize> {
         let crafted = run(
             &network,
             &data,
-            &Recipe::new(Search::Lbfgs(Lbfgs { accomplice, ..Lbfgs::default() })),
+            &Recipe::new(Search::Lbfgs(Lbfgs {
+                accomplice: accomplice.map(Box::new),
+                ..Lbfgs::default()
+            })),
         )?;
         let [first, second] =
             [&network, &other].map(|it| predict(it, &crafted.images, None, &mut |_| {}));
