@@ -9,6 +9,8 @@ use gibbon::gpu::Gpu;
 use gibbon::kernel::Kernels;
 
 fn main() -> gibbon::Result<()> {
+    // SAFETY: no other thread exists yet.
+    unsafe { gibbon::gpu::prepare_environment() };
     let (kernels, budget) = (Kernels::new(&Gpu::new()?), Duration::from_secs(1));
     println!("{}", kernels.gpu().adapter());
     for case in cases::timed() {

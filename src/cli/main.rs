@@ -59,11 +59,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
-        // Mesa's device-select layer would print a harmless line that reads like a failure.
-        // SAFETY: no other thread exists yet.
-        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
-    }
+    // SAFETY: no other thread exists yet.
+    unsafe { gibbon::gpu::prepare_environment() };
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.kind() == ErrorKind::ValueValidation => {

@@ -39,6 +39,27 @@ impl fmt::Display for Adapter {
     }
 }
 
+/// Sets two of Mesa's variables, unless the user has. It must come before any adapter is opened.
+///
+/// - `LP_NUM_THREADS`, to four for each core. lavapipe gives each thread one equal share of a
+///   dispatch, so with one for each core, a late thread can double a short kernel's time.
+/// - `NODEVICE_SELECT`, on a headless machine. Mesa's device-select layer would print a harmless
+///   line there that reads like a failure.
+///
+/// # Safety
+///
+/// No other thread may be running, as for [`std::env::set_var`].
+pub unsafe fn prepare_environment() {
+    let unset = |name| cfg!(target_os = "linux") && std::env::var_os(name).is_none();
+    let threads = 4 * std::thread::available_parallelism().map_or(1, usize::from);
+    let wanted =
+        [("LP_NUM_THREADS", threads, true), ("NODEVICE_SELECT", 1, unset("XDG_RUNTIME_DIR"))];
+    for (name, value, _) in wanted.into_iter().filter(|&(name, _, needed)| needed && unset(name)) {
+        // SAFETY: the caller promises that no other thread runs.
+        unsafe { std::env::set_var(name, value.to_string()) };
+    }
+}
+
 /// Every adapter on this machine, best first.
 pub fn adapters() -> Result<Vec<Adapter>> {
     Ok(ranked()?.iter().map(|adapter| adapter.get_info().into()).collect())

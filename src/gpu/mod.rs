@@ -11,7 +11,7 @@ mod timing;
 
 use std::sync::{Arc, OnceLock};
 
-pub use adapter::{Adapter, adapters};
+pub use adapter::{Adapter, adapters, prepare_environment};
 pub use buffer::Buffer;
 pub(crate) use dispatch::Dispatch;
 pub use plan::Plan;
