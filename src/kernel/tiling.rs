@@ -201,6 +201,8 @@ impl Schedule {
                 ..=4 if !short => [2, 1],
                 ..=8 => [1, 2],
                 9..=16 => [if short { 1 } else { 2 }, 4],
+                // A larger loop than this overflows the CPU's cache of decoded instructions.
+                17.. if winners && rows > columns => [1, 8],
                 17..=24 if !short => [2, 6],
                 33..=48 if !winners => [1, 12],
                 49..=64 if !winners => [1, 16],
