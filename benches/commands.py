@@ -104,7 +104,7 @@ def compare(binary: str, device: str, budget: float) -> None:
         row(f"`attack --attack lbfgs`, {images} images, beside SciPy", rate, scipy_rate, "images/s")
 
         gibbon("train --arch small --epochs 1 --limit 1000 --out @0", partner)
-        gibbon("detect fit @0 --partner @1 --squeeze off --limit 100 --out @2", model, partner, detector)
+        gibbon("detect fit @0 --partner @1 --squeeze off --limit 200 --out @2", model, partner, detector)
         other, image = load(partner, device)[0], torch.rand(1, 1, 28, 28)
 
         def difference() -> float:

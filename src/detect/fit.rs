@@ -76,7 +76,7 @@ impl Default for Fitting {
     fn default() -> Self {
         Self {
             gate: 0.9,
-            false_alarms: 0.01,
+            false_alarms: 0.005,
             calibration_images: 500,
             squeeze: Squeezing::Auto,
             epochs: 5,
