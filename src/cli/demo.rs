@@ -1,7 +1,7 @@
 //! `gibbon demo`
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -9,7 +9,8 @@ use gibbon::attack::{Attack, Recipe, Search, craft};
 use gibbon::data::{Dataset, SAMPLE_CREDIT, Split};
 use gibbon::detect::{Assessment, Fitting, Partner, assess, fit};
 use gibbon::evaluate::{Grades, Grading, evaluate};
-use gibbon::model::{Architecture, Description, Method, Training};
+use gibbon::kernel::Kernels;
+use gibbon::model::{Architecture, Description, Method, Model, Training};
 use gibbon::network::Network;
 use gibbon::report::{Table, detection, percent};
 use gibbon::train::train;
@@ -59,73 +60,91 @@ impl Demo {
     pub fn run(self, global: &Global) -> Result<()> {
         let Self { out, seed } = self;
         let kernels = global.kernels()?;
-        let (paths, picture) = (
-            METHODS.map(|it| out.join(format!("{}.safetensors", it.name()))),
-            out.join("digits.png"),
-        );
-        let guard = out.join("detector.safetensors");
+        let paths = METHODS.map(|method| out.join(format!("{}.safetensors", method.name())));
+        let (picture, detector) = (out.join("digits.png"), out.join("detector.safetensors"));
         file::create_folder(&out)?;
-        paths.iter().chain([&picture, &guard]).try_for_each(|path| file::check_writable(path))?;
+        paths
+            .iter()
+            .chain([&picture, &detector])
+            .try_for_each(|path| file::check_writable(path))?;
         let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
-        let architecture =
-            Architecture::new(&Description::open("small")?, data.shape(), data.classes()?)?;
-        let grading = Grading { seed, ..Grading::default() };
-        eprintln!("Three small networks learn {} digits of {SAMPLE_CREDIT}.", data.count());
+        let story = Story { kernels, data, test, grading: Grading { seed, ..Grading::default() } };
 
-        let (mut models, mut trained) = (Vec::new(), Vec::new());
-        for (method, path) in METHODS.into_iter().zip(paths) {
-            eprintln!("Training and grading: {}", method.name());
-            let training =
-                Training { method, epochs: 6, learning_rate: 3e-3, seed, ..Training::default() };
-            let model =
-                train(&kernels, &architecture, &data, &training, &mut Meter::observer())?.model;
-            model.save(&path)?;
-            let network = Network::new(&kernels, &model)?;
-            let grades =
-                evaluate(&network, &test, &grading, &mut Meter::observer())?.swap_remove(0);
-            if method == Method::Standard {
-                let digits = test.clone().first(PICTURED_DIGITS)?;
-                let rows =
-                    [Search::Noise(0.0), Search::Noise(grading.zeta), grading.search(Attack::Fgsm)]
-                        .map(|search| {
-                            let crafted = craft(
-                                &network,
-                                &digits,
-                                &Recipe { seed, ..Recipe::new(search) },
-                                &mut |_| {},
-                            )?;
-                            Ok(crafted.images.images(0..PICTURED_DIGITS))
-                        });
-                file::write(
-                    &picture,
-                    &report::picture::grid(
-                        digits.shape(),
-                        &rows.into_iter().collect::<Result<Vec<_>>>()?,
-                    )?,
-                )?;
-            }
-            models.push(Row {
-                method,
-                model: path.display().to_string(),
-                scores: Scores::from(&grades),
-                grades,
-            });
-            trained.push(model);
-        }
-        eprintln!("Fitting and grading a detector: the mixed model watches the standard one");
-        let fitting = Fitting { calibration_images: DETECTOR_IMAGES, seed, ..Fitting::default() };
-        let partner = Partner::Given(trained[2].clone().into());
-        let (detector, _) =
-            fit(&kernels, &trained[0], &partner, &data, &fitting, &mut Meter::observer())?;
-        detector.save(&guard)?;
-        let graded = test.clone().first(DETECTOR_IMAGES)?;
-        let detection =
-            assess(&kernels, &detector, &graded, grading.epsilon, seed, &mut Meter::observer())?;
+        eprintln!("Three small networks learn {} digits of {SAMPLE_CREDIT}.", story.data.count());
+        let rows = METHODS
+            .into_iter()
+            .zip(&paths)
+            .map(|(method, path)| story.train_and_grade(method, path));
+        let models = rows.collect::<Result<Vec<_>>>()?;
+        let standard = Model::load(&paths[0])?;
+        story.draw(&standard, &picture)?;
+        let detection = story.detect(&standard, &detector)?;
 
+        let Story { kernels, test, grading, .. } = story;
         let setup = Setup::new(kernels.gpu().adapter(), "sample (test)".into(), test.count());
         let setup = setup.changing(grading.epsilon, grading.zeta, grading.clip, seed);
-        let [picture, detector] = [picture, guard].map(|path| path.display().to_string());
+        let [picture, detector] = [picture, detector].map(|path| path.display().to_string());
         print(global, &Report { setup, models, picture, detector, detection })
+    }
+}
+
+/// What the demo's steps share.
+struct Story {
+    kernels: Kernels,
+    data: Dataset,
+    test: Dataset,
+    grading: Grading,
+}
+
+impl Story {
+    fn train_and_grade(&self, method: Method, path: &Path) -> Result<Row> {
+        let Self { kernels, data, test, grading } = self;
+        eprintln!("Training and grading: {}", method.name());
+        let architecture =
+            Architecture::new(&Description::open("small")?, data.shape(), data.classes()?)?;
+        let training = Training {
+            method,
+            epochs: 6,
+            learning_rate: 3e-3,
+            seed: grading.seed,
+            ..Training::default()
+        };
+        let model = train(kernels, &architecture, data, &training, &mut Meter::observer())?.model;
+        model.save(path)?;
+        let network = Network::new(kernels, &model)?;
+        let grades = evaluate(&network, test, grading, &mut Meter::observer())?.swap_remove(0);
+        Ok(Row { method, model: path.display().to_string(), scores: Scores::from(&grades), grades })
+    }
+
+    fn draw(&self, model: &Model, path: &Path) -> Result<()> {
+        let (network, grading) = (Network::new(&self.kernels, model)?, &self.grading);
+        let digits = self.test.clone().first(PICTURED_DIGITS)?;
+        let mut rows = vec![digits.images(0..PICTURED_DIGITS)];
+        for search in [Search::Noise(grading.zeta), grading.search(Attack::Fgsm)] {
+            let recipe = Recipe { seed: grading.seed, ..Recipe::new(search) };
+            rows.push(
+                craft(&network, &digits, &recipe, &mut |_| {})?.images.images(0..PICTURED_DIGITS),
+            );
+        }
+        Ok(file::write(path, &report::picture::grid(digits.shape(), &rows)?)?)
+    }
+
+    fn detect(&self, model: &Model, path: &Path) -> Result<Assessment> {
+        let Self { kernels, data, test, grading: Grading { epsilon, seed, .. } } = self;
+        eprintln!("Fitting and grading a detector for the standard model");
+        // So few images can't set a lower rate well.
+        let fitting = Fitting {
+            calibration_images: DETECTOR_IMAGES,
+            false_alarms: 0.02,
+            seed: *seed,
+            ..Fitting::default()
+        };
+        let mut observer = Meter::observer();
+        let (detector, _) =
+            fit(kernels, model, &Partner::default(), data, &fitting, &mut observer)?;
+        detector.save(path)?;
+        let graded = test.clone().first(DETECTOR_IMAGES)?;
+        Ok(assess(kernels, &detector, &graded, *epsilon, *seed, &mut observer)?)
     }
 }
 
@@ -156,7 +175,10 @@ impl Display for Report {
             self.picture
         )?;
         let Self { detector, detection: assessment, .. } = self;
-        writeln!(f, "{detector} flags an input when the standard and the mixed model disagree.")?;
+        writeln!(
+            f,
+            "{detector} flags an input when the standard model and a second one disagree."
+        )?;
         writeln!(
             f,
             "On {DETECTOR_IMAGES} test digits, each attacked in three ways and changed harmlessly in six:\n"

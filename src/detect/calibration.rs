@@ -14,7 +14,7 @@ const SMALLEST_STEP: usize = 30;
 pub struct Calibration {
     /// A score above this raises the alarm.
     pub threshold: f32,
-    /// Rising steps: from each score on, the confidence that an input is an attack.
+    /// The corners of a rising line from scores to the confidence that an input is an attack.
     pub curve: Vec<(f32, f32)>,
 }
 
@@ -22,6 +22,7 @@ pub struct Calibration {
 #[derive(Clone, Copy)]
 struct Step {
     start: f32,
+    end: f32,
     attacks: usize,
     benign: usize,
 }
@@ -39,11 +40,11 @@ impl Calibration {
 
         let steps = rising_steps(attacks, benign);
         let mut ceiling = 1.0;
-        let curve = steps.iter().rev().map(|step| {
+        let curve = steps.iter().rev().flat_map(|step| {
             let caught = wilson(step.attacks, attacks.len(), -Z);
             let confidence = caught / (caught + wilson(step.benign, benign.len(), Z));
             ceiling = confidence.min(ceiling);
-            (step.start, ceiling as f32)
+            [step.end, step.start].map(|score| (score, ceiling as f32))
         });
         let mut curve: Vec<_> = curve.collect();
         curve.reverse();
@@ -53,9 +54,14 @@ impl Calibration {
     /// A low estimate of the probability of an attack, if attacks were half of all inputs. It never
     /// falls as the score rises.
     pub fn confidence(&self, score: f32) -> f32 {
-        let step =
-            self.curve.iter().rev().find(|(start, _)| score >= *start).or(self.curve.first());
-        step.map_or(0.0, |&(_, confidence)| confidence)
+        let (below, above) =
+            self.curve.split_at(self.curve.partition_point(|&(at, _)| at <= score));
+        match (below.last(), above.first()) {
+            (Some(&(x0, y0)), Some(&(x1, y1))) => {
+                (y0 + (y1 - y0) * (score - x0) / (x1 - x0)).min(y1)
+            }
+            (end, start) => end.or(start).map_or(0.0, |&(_, confidence)| confidence),
+        }
     }
 
     /// The verdict on a score, where M gives its class this probability.
@@ -83,7 +89,8 @@ fn rising_steps(attacks: &[f32], benign: &[f32]) -> Vec<Step> {
     let mut groups = scores.chunk_by(|a, b| a.0 == b.0).peekable();
     while let Some(equal) = groups.next() {
         let attacks = equal.iter().filter(|(_, attack)| *attack).count();
-        let mut step = Step { start: equal[0].0, attacks, benign: equal.len() - attacks };
+        let mut step =
+            Step { start: equal[0].0, end: equal[0].0, attacks, benign: equal.len() - attacks };
         let small = |step: &Step| step.attacks + step.benign < SMALLEST_STEP;
         let last = groups.peek().is_none();
         while let Some(before) = steps.pop_if(|before| {
@@ -93,6 +100,7 @@ fn rising_steps(attacks: &[f32], benign: &[f32]) -> Vec<Step> {
         }) {
             step = Step {
                 start: before.start,
+                end: step.end,
                 attacks: before.attacks + step.attacks,
                 benign: before.benign + step.benign,
             };

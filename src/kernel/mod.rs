@@ -34,6 +34,7 @@ mod product;
 mod rule;
 mod slices;
 mod squeeze;
+mod tiles;
 mod tiling;
 
 use std::sync::Arc;

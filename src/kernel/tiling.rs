@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 /// after 65,535 turns, and shorter sums round less.
 const LONGEST_PART: usize = 16_384;
 
-/// Of an H100. A smaller GPU loses little to the extra parts.
-const MULTIPROCESSORS: usize = 132;
-
 /// The way that a matrix product uses the hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -122,112 +119,6 @@ impl Schedule {
             Self::Subgroup { .. } => "schedules/subgroup.wgsl",
             Self::Matrix { .. } => "schedules/matrix.wgsl",
         }
-    }
-
-    /// Every tiling of this schedule, unsplit. Of those with one size, the first is the default.
-    pub(crate) fn tilings(self) -> Vec<Tiling> {
-        let table: &[[usize; 5]] = match self {
-            Self::Portable => &[
-                [64, 16, 16, 1, 1],
-                [32, 32, 32, 1, 1],
-                [32, 64, 16, 1, 1],
-                [64, 32, 16, 1, 1],
-                [128, 32, 16, 2, 1],
-                [64, 64, 16, 2, 1],
-                [128, 64, 16, 2, 2],
-                [128, 128, 8, 2, 2],
-                [32, 16, 32, 1, 1],
-                [64, 32, 32, 1, 1],
-                [64, 32, 16, 2, 1],
-                [128, 32, 16, 2, 2],
-                [256, 32, 16, 2, 2],
-                [16, 64, 32, 1, 1],
-                [64, 64, 16, 1, 1],
-                [64, 64, 32, 1, 1],
-                [64, 64, 16, 2, 2],
-                [128, 64, 16, 2, 1],
-                [128, 128, 16, 2, 2],
-            ],
-            Self::Subgroup { .. } => &[
-                [1, 16, 1, 1, 16],
-                [1, 12, 1, 1, 12],
-                [1, 8, 1, 1, 8],
-                [2, 8, 1, 2, 8],
-                [2, 6, 1, 2, 6],
-                [1, 4, 1, 1, 4],
-                [2, 4, 1, 2, 4],
-                [1, 2, 1, 1, 2],
-                [2, 1, 1, 2, 1],
-            ],
-            Self::Matrix { .. } => &[
-                [4, 1, 2, 1, 1],
-                [2, 2, 2, 1, 1],
-                [2, 4, 2, 1, 2],
-                [4, 2, 2, 1, 2],
-                [8, 2, 2, 2, 2],
-                [4, 4, 2, 2, 2],
-                [8, 4, 2, 4, 2],
-                [8, 8, 2, 4, 2],
-                [2, 2, 4, 1, 1],
-                [4, 2, 4, 1, 1],
-                [4, 4, 4, 2, 2],
-                [4, 4, 2, 1, 2],
-                [4, 4, 4, 1, 2],
-                [8, 4, 2, 2, 2],
-            ],
-        };
-        let [down, across, deep] = match self {
-            Self::Portable => [1; 3],
-            Self::Subgroup { lanes } => [4 * lanes, 4, 4],
-            Self::Matrix { side, .. } => [side; 3],
-        };
-        let tiling = |&[rows, columns, depth, blocks_down, blocks_across]: &[usize; 5]| {
-            let (rows, columns, depth) = (rows * down, columns * across, depth * deep);
-            Tiling { schedule: self, rows, columns, depth, blocks_down, blocks_across, parts: 1 }
-        };
-        table.iter().map(tiling).collect()
-    }
-
-    /// The tiling for a product that has not been tuned.
-    pub(super) fn default_tiling(self, extent: Extent) -> Tiling {
-        let Extent { rows, columns, winners, .. } = extent;
-        let tilings = self.tilings();
-        let find = |wanted: [usize; 2], of: fn(&Tiling) -> [usize; 2]| {
-            *tilings.iter().find(|it| of(it) == wanted).unwrap_or(&tilings[0])
-        };
-        if let Self::Subgroup { lanes } = self {
-            let short = rows <= 4 * lanes;
-            let blocks = match columns {
-                ..=4 if !short => [2, 1],
-                ..=8 => [1, 2],
-                9..=16 => [if short { 1 } else { 2 }, 4],
-                // A larger loop than this overflows the CPU's cache of decoded instructions.
-                17.. if winners && rows > columns => [1, 8],
-                17..=24 if !short => [2, 6],
-                33..=48 if !winners => [1, 12],
-                49..=64 if !winners => [1, 16],
-                65.. if short && !winners => [1, 16],
-                _ => [if short { 1 } else { 2 }, 8],
-            };
-            return find(blocks, |it| [it.blocks_down, it.blocks_across]).split(extent, 32, 1024);
-        }
-        // The largest tile that still gives every multiprocessor of a large GPU two workgroups.
-        let sizes: &[[usize; 2]] = match (rows, columns) {
-            (_, ..=16) => &[[64, 16]],
-            (..=32, ..=32) => &[[32, 32]],
-            (..=32, _) => &[[32, 64]],
-            (_, ..=32) => &[[128, 32], [64, 32]],
-            (_, ..=127) => &[[128, 64], [64, 64]],
-            _ => &[[128, 128], [128, 64], [64, 64]],
-        };
-        let scale = if let Self::Matrix { side, .. } = self { 16 / side } else { 1 };
-        let sized = sizes
-            .iter()
-            .map(|size| find(size.map(|side| side / scale), |it| [it.rows, it.columns]));
-        let large_enough = sized.reduce(|larger, smaller| {
-            if extent.tiles(larger) >= 2 * MULTIPROCESSORS { larger } else { smaller }
-        });
-        large_enough.unwrap_or(tilings[0]).split(extent, 4 * MULTIPROCESSORS, 64)
     }
 }
 

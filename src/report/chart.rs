@@ -77,7 +77,7 @@ fn draw(
     let mut chart = ChartBuilder::on(&area)
         .margin(10)
         .x_label_area_size(40)
-        .y_label_area_size(56)
+        .y_label_area_size(68)
         .build_cartesian_2d(range(|it| it.0), range(|it| it.1))?;
     let text = ("sans-serif", 15);
     chart

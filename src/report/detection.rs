@@ -67,7 +67,7 @@ pub fn overall(assessment: &Assessment) -> Table {
             "Missed",
             "Benign",
             "False alarms",
-            "With d alone",
+            "Both, with d alone",
             "Equal error",
             "ROC area",
         ],

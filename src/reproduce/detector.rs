@@ -9,7 +9,8 @@ use super::Scale;
 use crate::attack::{Goal, Lbfgs, Recipe, Search, Target, craft};
 use crate::data::Dataset;
 use crate::detect::{
-    Assessment, Calibration, Detector, Fitting, GATES, Guard, Kind, Partner, Rule, assess, fit,
+    Assessment, Calibration, Detector, Fitting, GATES, Guard, Kind, Partner, Rule, Squeezing,
+    assess, fit,
 };
 use crate::evaluate::{Norms, activity, median, outcomes, predict};
 use crate::kernel::Kernels;
@@ -103,24 +104,54 @@ pub fn run(
         Scale::Quick => (10_000, 100, brief(1)),
         Scale::Full => (usize::MAX, 500, standard.clone()),
     };
-    let (data, test) = (data.clone().first(training_images)?, test.clone().first(images)?);
-    let fitting = Fitting { calibration_images: images, seed, ..Fitting::default() };
-    let pairs = [("mlp", brief(5), Partner::Twin), ("paper", paper_training, Partner::default())];
-    let study = |(network, training, partner): (&'static str, Training, Partner)| {
+    let (part, test) = (data.clone().first(training_images)?, test.clone().first(images)?);
+    let usual = Fitting { calibration_images: images, seed, ..Fitting::default() };
+    // The paper's own detector has no squeezing, and `mlp` is quick on all the data.
+    let plain = Fitting { squeeze: Squeezing::Off, ..usual.clone() };
+    let pairs = [
+        Pair { network: "mlp", data, training: brief(5), partner: Partner::Twin, fitting: plain },
+        Pair {
+            network: "paper",
+            data: &part,
+            training: paper_training,
+            partner: Partner::default(),
+            fitting: usual,
+        },
+    ];
+    pairs.into_iter().map(|pair| pair.study(kernels, &test, observer)).collect()
+}
+
+/// How to make M and M′.
+pub struct Pair<'a> {
+    /// M's network.
+    pub network: &'static str,
+    /// What both learn from.
+    pub data: &'a Dataset,
+    /// How M is trained.
+    pub training: Training,
+    /// The recipe for M′.
+    pub partner: Partner,
+    /// How the detector is fitted.
+    pub fitting: Fitting,
+}
+
+impl Pair<'_> {
+    /// Trains the two models, and studies them on `test`.
+    pub fn study(self, kernels: &Kernels, test: &Dataset, observer: Observer) -> Result<Study> {
+        let Self { network, data, training, partner, fitting } = self;
         let architecture =
             Architecture::new(&Description::open(network)?, data.shape(), data.classes()?)?;
-        let model = train(kernels, &architecture, &data, &training, observer)?.model;
-        let (detector, _) = fit(kernels, &model, &partner, &data, &fitting, observer)?;
-        let assessment = assess(kernels, &detector, &test, DEFAULT_RADIUS, seed, observer)?;
+        let model = train(kernels, &architecture, data, &training, observer)?.model;
+        let (detector, _) = fit(kernels, &model, &partner, data, &fitting, observer)?;
+        let assessment = assess(kernels, &detector, test, DEFAULT_RADIUS, fitting.seed, observer)?;
         let [attacks, distortions, noisy, occluded] =
-            sets(kernels, &detector, &assessment, seed, observer)?;
+            sets(kernels, &detector, &assessment, fitting.seed, observer)?;
         let benign =
             [&distortions, &noisy, &occluded].map(|points| differences(points, GATES[0])).concat();
         let curve =
             Calibration::fit(&differences(&attacks, GATES[0]), &benign, fitting.false_alarms);
         let bands = GATES.map(|gate| bands(&differences(&attacks, gate), &curve));
         let (partner, training_images, rule) = (partner.to_string(), data.count(), detector.rule);
-        let comparisons = Vec::new();
         let study = Study {
             network,
             partner,
@@ -133,12 +164,11 @@ pub fn run(
             occluded,
             curve,
             bands,
-            comparisons,
+            comparisons: Vec::new(),
             assessment,
         };
         Ok(Study { comparisons: compare(&study, &benign), ..study })
-    };
-    pairs.into_iter().map(study).collect()
+    }
 }
 
 /// AS, DS, the noisy images and the occluded ones.

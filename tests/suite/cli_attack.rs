@@ -1,11 +1,15 @@
-//! `attack`, `detect` and `reproduce detector` on the command line.
+//! `attack` and `detect` on the command line, and the page of `reproduce detector`.
 
 use std::io::BufReader;
 use std::path::Path;
 
-use gibbon::data::{Dataset, Pixels};
+use gibbon::data::{Dataset, Pixels, Split};
+use gibbon::detect::{Fitting, Partner};
 use gibbon::evaluate::predict;
+use gibbon::model::{Method, Training};
 use gibbon::network::Network;
+use gibbon::report::detector_page;
+use gibbon::reproduce::detector::Pair;
 use serde_json::Value;
 
 use crate::cli::Shell;
@@ -157,5 +161,35 @@ fn a_detector_file_works_without_the_model_beside_it() -> Outcome {
         1,
         "were used to fit the detector",
     );
+    Ok(())
+}
+
+#[test]
+fn the_page_has_every_figure_and_keeps_the_users_text_as_text() -> Outcome {
+    let (data, test) = (Dataset::sample(Split::Train)?.first(1000)?, digits(12)?);
+    let fitting = Fitting { calibration_images: 12, false_alarms: 0.05, ..Fitting::default() };
+    let training = Training {
+        method: Method::Standard,
+        epochs: 5,
+        learning_rate: 3e-3,
+        ..Training::default()
+    };
+    let pair = Pair { network: "mlp", data: &data, training, partner: Partner::Twin, fitting };
+    let study = pair.study(&kernels(), &test, &mut |_| {})?;
+    assert!(
+        study.attacks.len() >= 6
+            && study.comparisons.iter().all(|it| it.ours.is_none_or(f64::is_finite))
+    );
+
+    let page = detector_page::render("<script>data</script>", &[study])?;
+    assert!(
+        [1, 3, 4, 5, 6, 7, 8, 9, 10]
+            .iter()
+            .all(|figure| page.contains(&format!("Figure {figure}.")))
+    );
+    assert!(
+        page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("NaN\"")
+    );
+    assert_eq!(page.matches("src=").count(), page.matches("src=\"data:").count());
     Ok(())
 }

@@ -1,0 +1,104 @@
+//! The tile sizes of each schedule, and which of them a product gets when it has not been tuned.
+
+use super::tiling::{Extent, Schedule, Tiling};
+
+/// Of an H100. A smaller GPU loses little to the extra parts.
+const MULTIPROCESSORS: usize = 132;
+
+/// Rows, columns and depth, then an invocation's blocks down and across. The first eight are the
+/// defaults, which fit WebGPU's default limits. The others are for the tuner.
+#[rustfmt::skip]
+const PORTABLE: [[usize; 5]; 19] = [
+    [64, 16, 16, 1, 1], [32, 32, 32, 1, 1], [32, 64, 16, 1, 1], [64, 32, 16, 1, 1],
+    [128, 32, 16, 2, 1], [64, 64, 16, 2, 1], [128, 64, 16, 2, 2], [128, 128, 8, 2, 2],
+    [32, 16, 32, 1, 1], [64, 32, 32, 1, 1], [64, 32, 16, 2, 1], [128, 32, 16, 2, 2],
+    [256, 32, 16, 2, 2], [16, 64, 32, 1, 1], [64, 64, 16, 1, 1], [64, 64, 32, 1, 1],
+    [64, 64, 16, 2, 2], [128, 64, 16, 2, 1], [128, 128, 16, 2, 2],
+];
+
+/// The same, counted in matrices, and with a subgroup's matrices down and across.
+#[rustfmt::skip]
+const MATRIX: [[usize; 5]; 14] = [
+    [4, 1, 2, 1, 1], [2, 2, 2, 1, 1], [2, 4, 2, 1, 2], [4, 2, 2, 1, 2],
+    [8, 2, 2, 2, 2], [4, 4, 2, 2, 2], [8, 4, 2, 4, 2], [8, 8, 2, 4, 2],
+    [2, 2, 4, 1, 1], [4, 2, 4, 1, 1], [4, 4, 4, 2, 2], [4, 4, 2, 1, 2],
+    [4, 4, 4, 1, 2], [8, 4, 2, 2, 2],
+];
+
+/// A lane's blocks down and across. Larger tiles are no faster, and take many seconds to compile.
+const SUBGROUP: [[usize; 2]; 9] =
+    [[1, 16], [1, 12], [1, 8], [2, 8], [2, 6], [1, 4], [2, 4], [1, 2], [2, 1]];
+
+impl Schedule {
+    /// Every tiling of this schedule, unsplit.
+    pub(crate) fn tilings(self) -> Vec<Tiling> {
+        let scaled = |unit: usize| {
+            move |[rows, columns, depth, down, across]: [usize; 5]| {
+                self.tiling([rows, columns, depth].map(|it| it * unit), [down, across])
+            }
+        };
+        match self {
+            Self::Portable => PORTABLE.map(scaled(1)).into(),
+            Self::Matrix { side, .. } => MATRIX.map(scaled(side)).into(),
+            Self::Subgroup { lanes } => SUBGROUP.map(|blocks| self.of_lanes(lanes, blocks)).into(),
+        }
+    }
+
+    pub(super) fn default_tiling(self, extent: Extent) -> Tiling {
+        match self {
+            Self::Portable => self.gpu_default(extent, 1),
+            Self::Matrix { side, .. } => self.gpu_default(extent, 16 / side),
+            Self::Subgroup { lanes } => {
+                self.of_lanes(lanes, software_blocks(extent, lanes)).split(extent, 32, 1024)
+            }
+        }
+    }
+
+    /// The largest tile that still gives each multiprocessor two workgroups, or else a split sum.
+    fn gpu_default(self, extent: Extent, shrink: usize) -> Tiling {
+        let sizes: &[[usize; 2]] = match (extent.rows, extent.columns) {
+            (_, ..=16) => &[[64, 16]],
+            (..=32, ..=32) => &[[32, 32]],
+            (..=32, _) => &[[32, 64]],
+            (_, ..=32) => &[[128, 32], [64, 32]],
+            (_, ..=127) => &[[128, 64], [64, 64]],
+            _ => &[[128, 128], [128, 64], [64, 64]],
+        };
+        let tilings = self.tilings();
+        let of_size = |size: &[usize; 2]| {
+            tilings.iter().find(|it| [it.rows, it.columns] == size.map(|side| side / shrink))
+        };
+        let fills_it = |tiling: &&Tiling| extent.tiles(**tiling) >= 2 * MULTIPROCESSORS;
+        let largest_first = || sizes.iter().filter_map(of_size);
+        let chosen = largest_first().find(fills_it).or(largest_first().next_back());
+        chosen.unwrap_or(&tilings[0]).split(extent, 4 * MULTIPROCESSORS, 64)
+    }
+
+    fn of_lanes(self, lanes: usize, [down, across]: [usize; 2]) -> Tiling {
+        self.tiling([4 * lanes * down, 4 * across, 4], [down, across])
+    }
+
+    fn tiling(
+        self,
+        [rows, columns, depth]: [usize; 3],
+        [blocks_down, blocks_across]: [usize; 2],
+    ) -> Tiling {
+        Tiling { schedule: self, rows, columns, depth, blocks_down, blocks_across, parts: 1 }
+    }
+}
+
+/// What measured fastest on lavapipe.
+fn software_blocks(Extent { rows, columns, winners, .. }: Extent, lanes: usize) -> [usize; 2] {
+    let down = if rows <= 4 * lanes { 1 } else { 2 };
+    match (down, columns) {
+        (2, ..=4) => [2, 1],
+        (_, ..=8) => [1, 2],
+        (_, ..=16) => [down, 4],
+        _ if winners && rows > columns => [1, 8],
+        (2, ..=24) => [2, 6],
+        _ if winners => [down, 8],
+        (_, 33..=48) => [1, 12],
+        (_, 49..=64) | (1, 65..) => [1, 16],
+        _ => [down, 8],
+    }
+}
