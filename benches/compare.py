@@ -39,7 +39,7 @@ def compare_kernels(kernels: list[dict[str, Any]], device: str, budget: float) -
 def compare_steps(steps: list[dict[str, Any]], device: str, options: argparse.Namespace) -> None:
     header = "| Network | Step | gibbon ms | Images/s | PyTorch eager f32 ms | Ratio |"
     if device == "cuda":
-        header += " PyTorch's fastest ms | Ratio | Its mode |"
+        header += " gibbon's fastest ms | PyTorch's fastest ms | Ratio | Its mode |"
     print(f"\n{header}\n|---|---|" + "--:|" * (header.count("|") - 3))
     for step in steps:
         ours, task = step["seconds"], step["task"]
@@ -52,7 +52,8 @@ def compare_steps(steps: list[dict[str, Any]], device: str, options: argparse.Na
             modes = peer.fast_modes(task, step["network"] in options.compile.split(","))
             best, mode = peer.fastest(*work, modes, device, options.seconds)
             step["pytorch_fastest_seconds"], step["pytorch_fastest_mode"] = best, mode
-            row += f" {1e3 * best:.3f} | {best / ours:.2f}× | {mode} |"
+            ours = min(ours, step.get("f16_seconds", ours))
+            row += f" {1e3 * ours:.3f} | {1e3 * best:.3f} | {best / ours:.2f}× | {mode} |"
         print(row, flush=True)
 
 
@@ -74,6 +75,11 @@ def main() -> None:
     device = "cpu" if report["adapter"]["software"] else "cuda"
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("gibbon ran on a GPU, but PyTorch has no CUDA device to compare it with")
+    if device == "cuda" and report["steps"] and "--precision" not in passed_on:
+        # Without matrix units this fails and says so, and f32 is then gibbon's fastest.
+        half = subprocess.run([*command, "--precision", "f16"], stdout=subprocess.PIPE, check=False)
+        for step, other in zip(report["steps"], json.loads(half.stdout or "{}").get("steps", []), strict=False):
+            step["f16_seconds"] = other["seconds"]
     hardware = torch.cuda.get_device_name() if device == "cuda" else f"{torch.get_num_threads()} CPU threads"
     print(f"gibbon on {report['adapter']['name']} ({report['adapter']['driver']})")
     print(f"PyTorch {torch.__version__} on {hardware}. A ratio above 1 means that gibbon is faster.")

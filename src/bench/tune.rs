@@ -11,7 +11,7 @@ use super::workloads::{Subject, Workload};
 use crate::gpu::Plan;
 use crate::kernel::{Extent, Kernels, Log, Product, Tiling, Tuning};
 use crate::reference::{relative_error, widen};
-use crate::{Observer, Progress, Result};
+use crate::{Error, Observer, Progress, Result};
 
 /// The numbers of workgroups that splitting a sum aims for.
 const WORKGROUP_TARGETS: [usize; 10] = [0, 32, 66, 132, 264, 396, 528, 792, 1056, 2112];
@@ -53,7 +53,11 @@ pub fn tune(
         }
         let log = Log::default();
         // One run leaves real values in every buffer.
-        workload.plan(&kernels.logging(&log), subject)?.run()?;
+        match workload.plan(&kernels.logging(&log), subject) {
+            // What doesn't fit the adapter needs no tuning.
+            Err(Error::Limit(_)) => continue,
+            plan => plan?.run()?,
+        }
         let products = std::mem::take(&mut *log.lock().unwrap_or_else(PoisonError::into_inner));
         for (kernels, product) in products {
             let problem = kernels.tuning_key(&product);

@@ -143,7 +143,13 @@ impl Bench {
                     done: steps.len(),
                     total: subjects.len() * workloads.len(),
                 });
-                let plan = workload.checked_plan(kernels, subject)?;
+                let plan = match workload.checked_plan(kernels, subject) {
+                    Err(Error::Limit(cause)) => {
+                        eprintln!("{network} {} is not measured: {cause}", workload.name());
+                        continue;
+                    }
+                    checked => checked?,
+                };
                 steps.push(Step {
                     network: network.to_string(),
                     name: workload.name(),

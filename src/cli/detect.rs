@@ -239,6 +239,15 @@ impl Display for Report<Fitted> {
             f,
             "These rates are from the calibration images. `gibbon detect eval` grades it on others."
         )?;
+        let chosen =
+            self.findings.calibration.iter().find(|trial| trial.squeezer == self.rule.squeezer());
+        if let Some(Trial { misses, .. }) = chosen.filter(|trial| trial.misses > 0.1) {
+            writeln!(
+                f,
+                "It misses {} of attacks: try a higher --false-alarms or another --partner.",
+                percent(*misses)
+            )?;
+        }
         writeln!(f, "{}", detection::EVADABLE)
     }
 }

@@ -14,7 +14,7 @@ use crate::{Observer, Result};
 
 /// Squeezing gives an attacker a second way past the detector, so it must save at least this
 /// share of misses to be chosen.
-const SQUEEZING_MUST_SAVE: f64 = 0.02;
+const SQUEEZING_MUST_SAVE: f64 = 0.01;
 
 /// Whether feature squeezing is combined with d.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use super::tiling::{Extent, Schedule, Tiling};
 /// Of an H100. A smaller GPU loses little to the extra parts.
 const MULTIPROCESSORS: usize = 132;
 
-/// Rows, columns and depth, then an invocation's blocks down and across. The first eight are the
+/// Rows, columns and depth, then an invocation's blocks down and across. The first seven are the
 /// defaults, which fit WebGPU's default limits. The others are for the tuner.
 #[rustfmt::skip]
 const PORTABLE: [[usize; 5]; 19] = [
@@ -54,24 +54,24 @@ impl Schedule {
         }
     }
 
-    /// The largest tile that still gives each multiprocessor two workgroups, or else a split sum.
+    /// What measured fastest on an H100: the largest tile that the rows mostly fill, with the sum
+    /// split until every multiprocessor has as many workgroups as it can hold.
     fn gpu_default(self, extent: Extent, shrink: usize) -> Tiling {
-        let sizes: &[[usize; 2]] = match (extent.rows, extent.columns) {
-            (_, ..=16) => &[[64, 16]],
-            (..=32, ..=32) => &[[32, 32]],
-            (..=32, _) => &[[32, 64]],
-            (_, ..=32) => &[[128, 32], [64, 32]],
-            (_, ..=127) => &[[128, 64], [64, 64]],
-            _ => &[[128, 128], [128, 64], [64, 64]],
+        let Extent { rows, columns, .. } = extent;
+        let fills_128 = 10 * rows >= 7 * rows.next_multiple_of(128);
+        let (size, each) = match (rows, columns) {
+            (_, ..=16) => ([64, 16], 4),
+            (..=32, ..=32) => ([32, 32], 6),
+            (..=32, _) => ([32, 64], 6),
+            (_, ..=32) if fills_128 => ([128, 32], if self == Self::Portable { 7 } else { 3 }),
+            (_, ..=32) => ([64, 32], 4),
+            _ if fills_128 => ([128, 64], if self == Self::Portable { 3 } else { 4 }),
+            _ => ([64, 64], if self == Self::Portable { 4 } else { 2 }),
         };
         let tilings = self.tilings();
-        let of_size = |size: &[usize; 2]| {
-            tilings.iter().find(|it| [it.rows, it.columns] == size.map(|side| side / shrink))
-        };
-        let fills_it = |tiling: &&Tiling| extent.tiles(**tiling) >= 2 * MULTIPROCESSORS;
-        let largest_first = || sizes.iter().filter_map(of_size);
-        let chosen = largest_first().find(fills_it).or(largest_first().next_back());
-        chosen.unwrap_or(&tilings[0]).split(extent, 4 * MULTIPROCESSORS, 64)
+        let chosen =
+            tilings.iter().find(|it| [it.rows, it.columns] == size.map(|side| side / shrink));
+        chosen.unwrap_or(&tilings[0]).split(extent, each * MULTIPROCESSORS, 32)
     }
 
     fn of_lanes(self, lanes: usize, [down, across]: [usize; 2]) -> Tiling {

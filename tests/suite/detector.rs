@@ -161,7 +161,7 @@ fn a_twin_is_the_models_own_training_stopped_at_four_fifths() -> Outcome {
     let best = trials.iter().min_by(|a, b| a.misses.total_cmp(&b.misses)).ok_or("no trials")?;
     assert_eq!(
         detector.rule.squeezer(),
-        best.squeezer.filter(|_| best.misses + 0.02 <= trials[0].misses)
+        best.squeezer.filter(|_| best.misses + 0.01 <= trials[0].misses)
     );
     Ok(())
 }
