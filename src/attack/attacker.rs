@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::lbfgs::Descent;
-use super::{Budget, Climb, Recipe, Search};
+use super::{Budget, Climb, Recipe, Search, Target};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Buffer;
@@ -130,7 +130,9 @@ impl<'a> Attacker<'a> {
             }),
             Search::Climb(climb, epsilon) => self.plan.get(batch, || {
                 let budget = Budget { epsilons: &vec![epsilon; batch.models()], clip, region };
-                Climb { targeted: self.targets.is_some(), ..climb }
+                // A distortion starts in its target class, so stopping there would change nothing.
+                let stop_when_fooled = climb.stop_when_fooled && recipe.target != Some(Target::Own);
+                Climb { targeted: self.targets.is_some(), stop_when_fooled, ..climb }
                     .plan(pass, batch, budget, clocks)
             }),
             Search::Lbfgs(_) => {

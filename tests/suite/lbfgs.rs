@@ -132,6 +132,10 @@ fn a_distortion_is_as_large_as_asked_and_keeps_the_class() -> Outcome {
             "{outcome:?}"
         );
     }
+    let by_bim =
+        Recipe { target: Some(Target::Own), ..Recipe::new(Attack::Bim.within(0.1, None, None)) };
+    let outcomes = outcomes(&network, &data, &run(&network, &data, &by_bim)?, &mut |_| {})?;
+    assert!(outcomes.iter().all(|outcome| outcome.success && outcome.norms.l2 > 1.0));
     Ok(())
 }
 
