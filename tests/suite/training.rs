@@ -181,7 +181,7 @@ fn it_learns_digits() -> Outcome {
 #[test]
 #[ignore = "needs f16 matrix units: scripts/test-f16 runs it"]
 fn f16_trains_to_the_same_accuracy() -> Outcome {
-    let data = Dataset::sample(Split::Train)?.first(2000)?;
+    let data = Dataset::sample(Split::Train)?;
     let architecture = Architecture::new(&Description::open("small")?, data.shape(), 10)?;
     let training = Training {
         method: Method::Standard,
