@@ -35,7 +35,7 @@ pub struct Finding {
 }
 
 /// Tunes the products of these workloads, in the order given, until `budget` is spent. Returns what
-/// it found, and the number of products that it had no time for.
+/// it found, and the number of workloads that it had no time to finish.
 pub fn tune(
     kernels: &Kernels,
     work: &[(&Subject, Workload)],

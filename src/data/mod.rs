@@ -49,6 +49,11 @@ pub enum Pixels {
     Floats(Vec<f32>),
 }
 
+/// The nearest byte to a value in [0, 1]. Values outside go to the ends.
+pub(crate) fn to_byte(value: f32) -> u8 {
+    (value * 255.0).round() as u8
+}
+
 /// Images of one shape, with or without labels.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dataset {

@@ -23,7 +23,7 @@ pub use partner::Partner;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::data::Dataset;
+use crate::data::{Dataset, to_byte};
 use crate::kernel::Squeezer;
 use crate::model::Model;
 
@@ -69,11 +69,7 @@ impl Rule {
 /// A hash of each image at 8 bits, so that bytes and their floats are the same image.
 fn hashes(data: &Dataset) -> impl Iterator<Item = u64> {
     (0..data.count()).map(|image| {
-        let bytes: Vec<_> = data
-            .images(image..image + 1)
-            .iter()
-            .map(|value| (value * 255.0).round() as u8)
-            .collect();
+        let bytes: Vec<_> = data.images(image..image + 1).into_iter().map(to_byte).collect();
         Sha256::digest(bytes)[..8].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
     })
 }

@@ -4,7 +4,7 @@ use std::io::Cursor;
 
 use image::{DynamicImage, GrayImage, ImageFormat, Rgb, RgbImage};
 
-use crate::data::Dataset;
+use crate::data::{Dataset, to_byte};
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
 
@@ -27,7 +27,7 @@ pub fn single(data: &Dataset, image: usize) -> Result<Vec<u8>> {
     let shape = data.shape();
     check_shape(shape)?;
     let (width, height) = (shape.width as u32, shape.height as u32);
-    let bytes = data.images(image..image + 1).into_iter().map(byte).collect();
+    let bytes = data.images(image..image + 1).into_iter().map(to_byte).collect();
     let picture = match shape.channels {
         1 => GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),
         _ => RgbImage::from_raw(width, height, bytes).map(DynamicImage::from),
@@ -48,7 +48,7 @@ pub fn grid(shape: Shape, rows: &[Vec<f32>]) -> Result<Vec<u8>> {
         let pixel = (row < shape.height && column < shape.width)
             .then(|| (row * shape.width + column) * shape.channels)?;
         let channels = if shape.channels == 3 { [0, 1, 2] } else { [0; 3] };
-        Some(channels.map(|channel| byte(image[pixel + channel])))
+        Some(channels.map(|channel| to_byte(image[pixel + channel])))
     };
     let (width, height) = ((columns * across + GAP) as u32, (rows.len() * down + GAP) as u32);
     encode(
@@ -71,10 +71,6 @@ pub fn before_and_after(originals: &Dataset, changed: &Dataset, count: usize) ->
         change.iter_mut().for_each(|value| *value = 0.5 + 0.5 * *value / largest);
     }
     grid(originals.shape(), &[before, changes, after])
-}
-
-fn byte(value: f32) -> u8 {
-    (value * 255.0).round() as u8
 }
 
 fn encode(picture: &DynamicImage) -> Result<Vec<u8>> {
