@@ -44,6 +44,13 @@ fn load_{{ name }}(outer: u32, k: u32) -> vec4f {
 {% endif %}
 }
 
+fn block_of_{{ name }}(outer: u32, k: u32) -> mat4x4f {
+    return mat4x4f(
+        {% for i in range(4) %}
+        load_{{ name }}(outer + {{ i if along_k else 0 }}u, k + {{ 0 if along_k else i }}u),
+        {% endfor %}
+    );
+}
 {% endfor %}
 // Each operand's block is four of its loads. `sums[i]` is row i of the result's block.
 fn multiply_add(a_loads: mat4x4f, b_loads: mat4x4f, sums: mat4x4f) -> mat4x4f {

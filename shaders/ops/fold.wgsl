@@ -11,8 +11,10 @@ fn work(image: u32, element: u32) {
     let channel = element % IN_CHANNELS;
     let offset = channel / GROUP_INPUTS * WEIGHT_ROWS + channel % GROUP_INPUTS;
     var sum = Values();
-    for (var tap = 0u; tap < TAPS; tap++) {
-        let pixel = pixel_over(point, tap);
+    for (var n = 0u; n < REACHING_TAPS; n++) {
+        let reach = reaching_tap(point, n);
+        let tap = reach.x;
+        let pixel = reach.y;
         if pixel != ABSENT {
             let start = (slot(image) * OUT_PIXELS + pixel) * GROUPS * WEIGHT_ROWS;
             sum += patches[(start + tap * GROUP_INPUTS + offset) / WIDTH];

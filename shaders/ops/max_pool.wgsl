@@ -30,8 +30,10 @@ fn work(image: u32, element: u32) {
 fn work(image: u32, element: u32) {
     let point = point_at(element / CHANNELS, IN_WIDTH);
     var sum = Values();
-    for (var tap = 0u; tap < TAPS; tap++) {
-        let pixel = pixel_over(point, tap);
+    for (var n = 0u; n < REACHING_TAPS; n++) {
+        let reach = reaching_tap(point, n);
+        let tap = reach.x;
+        let pixel = reach.y;
         if pixel != ABSENT {
             let index = ((slot(image) * OUT_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH;
             sum += select(Values(), output_gradient[index], winners[index] == Words(tap));

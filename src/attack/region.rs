@@ -58,7 +58,6 @@ impl Region {
     }
 
     /// A mask from an image file, whose light pixels may change.
-    #[cfg(feature = "report")]
     pub fn from_picture(path: &std::path::Path) -> Result<Self> {
         let picture = image::open(path).map_err(|cause| {
             crate::Error::file(path, format!("not frame, tape or a readable PNG mask: {cause}"))

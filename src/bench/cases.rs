@@ -219,11 +219,19 @@ fn winners(kernels: &Kernels) -> Vec<Case> {
             )
         })
     };
-    table
-        .into_iter()
-        .filter(|(_, geometry)| kernels.visits_winners(geometry))
-        .flat_map(pair)
-        .collect()
+    let table = table.into_iter().filter(|(_, geometry)| kernels.visits_winners(geometry));
+    let mut cases: Vec<_> = table.flat_map(pair).collect();
+    // The lopsided layer again, under every tiling, since the tuner may choose any.
+    let lopsided: Vec<_> =
+        cases.iter().filter(|it| it.name.starts_with("lopsided")).cloned().collect();
+    for tiling in kernels.tilings().into_iter().filter(|tiling| !tiling.is_one_row()) {
+        cases.extend(lopsided.iter().map(|it| Case {
+            name: format!("{tiling} {}", it.name),
+            tiling: Some(tiling),
+            ..it.clone()
+        }));
+    }
+    cases
 }
 
 /// Each tiling on a layer that crosses its edges, alternately whole and split.

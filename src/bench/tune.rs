@@ -130,7 +130,8 @@ fn tune_product(
 /// The variants that could win: no tile that is mostly empty, and no part that is very short.
 fn candidates(kernels: &Kernels, extent: Extent) -> Vec<Tiling> {
     let snug = |tiling: &Tiling| {
-        tiling.rows <= 2 * extent.rows.max(32)
+        !(tiling.is_one_row() && (extent.winners || extent.rows > 16))
+            && tiling.rows <= 2 * extent.rows.max(32)
             && tiling.columns < 2 * extent.columns.max(16)
             && 8 * tiling.columns >= extent.columns.min(256)
     };

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use gibbon::Shape;
 use gibbon::bench::cache;
 use gibbon::data::{Dataset, Split};
 use gibbon::gpu::Gpu;
@@ -71,6 +72,12 @@ impl Data {
 
     pub fn load(&self, usual: Split) -> Result<Dataset> {
         self.limited(self.whole(usual)?)
+    }
+
+    /// The same, for a model that takes images of this shape.
+    pub fn load_for(&self, usual: Split, input: Shape) -> Result<Dataset> {
+        let data = self.load(usual)?;
+        Ok(data.check_shape(input).map(|()| data)?)
     }
 
     /// The start of a report on these images. A single file has no splits.

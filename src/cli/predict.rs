@@ -41,7 +41,8 @@ struct Report {
 impl Predict {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = Model::load(&self.model)?;
-        let (kernels, data) = (global.kernels()?, self.data.load(Split::Test)?);
+        let (kernels, data) =
+            (global.kernels()?, self.data.load_for(Split::Test, model.architecture().input())?);
         let predictions = predict(
             &Network::new(&kernels, &model)?,
             &data,

@@ -1,25 +1,47 @@
 //! Device memory, and moving values in and out of it.
 
+use std::sync::Arc;
+
 use bytemuck::Pod;
 use wgpu::BufferUsages as Usages;
 
+use super::mirror::Kept;
 use super::{Gpu, device_error};
 use crate::Result;
 use crate::error::ensure;
 
 /// Device memory that holds four-byte values. Clones refer to the same memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Buffer(wgpu::Buffer);
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    pub(super) raw: wgpu::Buffer,
+    pub(super) kept: Option<Arc<Kept>>,
+}
+
+impl PartialEq for Buffer {
+    fn eq(&self, other: &Self) -> bool {
+        self.raw == other.raw
+    }
+}
 
 impl Buffer {
     /// How many four-byte values fit.
     pub fn size(&self) -> usize {
-        self.0.size() as usize / 4
+        self.raw.size() as usize / 4
     }
 
     /// The wgpu buffer inside.
     pub fn raw(&self) -> &wgpu::Buffer {
-        &self.0
+        self.may_change();
+        &self.raw
+    }
+
+    /// Marks values that will probably stay as they are, such as a trained model's weights.
+    pub(crate) fn settled(self) -> Self {
+        Self { kept: Some(Arc::default()), ..self }
+    }
+
+    pub(super) fn may_change(&self) {
+        self.kept.iter().for_each(|kept| kept.spoil());
     }
 }
 
@@ -27,7 +49,7 @@ impl Buffer {
 /// and [`Gpu::write`] needs `COPY_DST`.
 impl From<wgpu::Buffer> for Buffer {
     fn from(buffer: wgpu::Buffer) -> Self {
-        Self(buffer)
+        Self { raw: buffer, kept: None }
     }
 }
 
@@ -60,12 +82,13 @@ impl Gpu {
         let end = offset + bytes.len().div_ceil(4);
         let size = buffer.size();
         ensure!(end <= size, Mismatch, "write: {end} values don't fit a buffer of {size}");
+        buffer.may_change();
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
-        self.queue.write_buffer(&buffer.0, offset as u64 * 4, words);
+        self.queue.write_buffer(&buffer.raw, offset as u64 * 4, words);
         if !tail.is_empty() {
             let mut last = [0; 4];
             last[..tail.len()].copy_from_slice(tail);
-            self.queue.write_buffer(&buffer.0, (end as u64 - 1) * 4, &last);
+            self.queue.write_buffer(&buffer.raw, (end as u64 - 1) * 4, &last);
         }
         self.check()
     }
@@ -80,8 +103,8 @@ impl Gpu {
         let mut encoder = self.device.create_command_encoder(&Default::default());
         let mut copies = Vec::new();
         for buffer in buffers {
-            let copy = self.allocate(buffer.size(), Usages::MAP_READ | Usages::COPY_DST)?.0;
-            encoder.copy_buffer_to_buffer(&buffer.0, 0, &copy, 0, copy.size());
+            let copy = self.allocate(buffer.size(), Usages::MAP_READ | Usages::COPY_DST)?.raw;
+            encoder.copy_buffer_to_buffer(&buffer.raw, 0, &copy, 0, copy.size());
             copies.push(copy);
         }
         self.queue.submit([encoder.finish()]);
@@ -102,6 +125,6 @@ impl Gpu {
             usage,
             mapped_at_creation: false,
         });
-        self.check().map(|()| Buffer(buffer))
+        self.check().map(|()| buffer.into())
     }
 }

@@ -88,6 +88,7 @@ impl Dispatch {
 
     /// Binds a buffer whose first `size` values the shader may read and write.
     pub fn writes(self, name: &'static str, buffer: &Buffer, size: usize) -> Self {
+        buffer.may_change();
         self.bind(Binding { name, access: Access::Write }, buffer, 0..size)
     }
 
@@ -150,11 +151,11 @@ impl Dispatch {
                 Some(mirror) => wgpu::BindingResource::TextureView(&mirror.view),
                 None => wgpu::BindingResource::Buffer(wgpu::BufferBinding {
                     size: wgpu::BufferSize::new(values.end as u64 * 4),
-                    ..buffer.raw().as_entire_buffer_binding()
+                    ..buffer.raw.as_entire_buffer_binding()
                 }),
             });
         let entries: Vec<_> =
-            (std::iter::once(arguments.raw().as_entire_binding()).chain(named).zip(0..))
+            (std::iter::once(arguments.raw.as_entire_binding()).chain(named).zip(0..))
                 .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })
                 .collect();
         let descriptor =
@@ -187,7 +188,7 @@ impl Dispatch {
                 "{label}: `{name}` needs {needed} values, but its buffer holds {held}"
             );
             ensure!(
-                buffer.raw().usage().contains(Usages::STORAGE),
+                buffer.raw.usage().contains(Usages::STORAGE),
                 Mismatch,
                 "{label}: the buffer for `{name}` lacks the STORAGE usage"
             );

@@ -137,7 +137,8 @@ impl Kernels {
             tiling.parts > 0 && self.tilings().contains(&Tiling { parts: 1, ..*tiling })
         };
         let tuned = || self.tuning.0.get(&self.tuning_key(product)).copied().filter(known);
-        self.forced.or_else(tuned).unwrap_or_else(|| self.default_tiling(product))
+        let suits = |tiling: &Tiling| !(tiling.is_one_row() && product.planned_extent().winners);
+        self.forced.or_else(tuned).filter(suits).unwrap_or_else(|| self.default_tiling(product))
     }
 
     pub(crate) fn default_tiling(&self, product: &Product) -> Tiling {

@@ -152,7 +152,7 @@ impl Product {
                 .number("gradient_scale", kernels.gradient_scale);
         }
         let sums = (self.bind_operands(dispatch, gpu, operands, tiling.schedule))
-            .part("schedule", tiling.schedule.template())
+            .part("schedule", tiling.template())
             .constant("INVOCATIONS", tiling.invocations())
             .constant("TILE_ROWS", tiling.rows)
             .constant("TILE_COLUMNS", tiling.columns)

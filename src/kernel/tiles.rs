@@ -40,7 +40,10 @@ impl Schedule {
         match self {
             Self::Portable => PORTABLE.map(scaled(1)).into(),
             Self::Matrix { side, .. } => MATRIX.map(scaled(side)).into(),
-            Self::Subgroup { lanes } => SUBGROUP.map(|blocks| self.of_lanes(lanes, blocks)).into(),
+            Self::Subgroup { lanes } => {
+                let usual = SUBGROUP.map(|blocks| self.of_lanes(lanes, blocks));
+                [&usual[..], &[self.one_row(lanes)]].concat()
+            }
         }
     }
 
@@ -48,6 +51,11 @@ impl Schedule {
         match self {
             Self::Portable => self.gpu_default(extent, 1),
             Self::Matrix { side, .. } => self.gpu_default(extent, 16 / side),
+            Self::Subgroup { lanes }
+                if extent.rows <= 4 && extent.columns > 32 && !extent.winners =>
+            {
+                self.one_row(lanes).split(extent, 32, 256)
+            }
             Self::Subgroup { lanes } => {
                 self.of_lanes(lanes, software_blocks(extent, lanes)).split(extent, 32, 1024)
             }
@@ -72,6 +80,10 @@ impl Schedule {
         let chosen =
             tilings.iter().find(|it| [it.rows, it.columns] == size.map(|side| side / shrink));
         chosen.unwrap_or(&tilings[0]).split(extent, each * MULTIPROCESSORS, 32)
+    }
+
+    fn one_row(self, lanes: usize) -> Tiling {
+        self.tiling([4, 4 * lanes * 8, 4], [1, 8])
     }
 
     fn of_lanes(self, lanes: usize, [down, across]: [usize; 2]) -> Tiling {

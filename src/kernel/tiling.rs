@@ -75,6 +75,20 @@ impl Tiling {
             * sharers
     }
 
+    pub(super) fn template(self) -> &'static str {
+        match self.schedule {
+            Schedule::Portable => "schedules/portable.wgsl",
+            Schedule::Subgroup { .. } if self.is_one_row() => "schedules/row.wgsl",
+            Schedule::Subgroup { .. } => "schedules/subgroup.wgsl",
+            Schedule::Matrix { .. } => "schedules/matrix.wgsl",
+        }
+    }
+
+    /// Whether its tile is one row of blocks. Such a tile can't visit only the winners.
+    pub fn is_one_row(self) -> bool {
+        self.rows == 4
+    }
+
     /// The workgroup memory that it may need.
     pub fn workgroup_bytes(self) -> usize {
         let Self { rows, columns, depth, .. } = self;
@@ -109,16 +123,6 @@ impl Tiling {
         }
         let idle = (1 << 16) / extent.blocks().max(1);
         (self.parts / 4).min(idle).next_power_of_two().min(invocations)
-    }
-}
-
-impl Schedule {
-    pub(super) fn template(self) -> &'static str {
-        match self {
-            Self::Portable => "schedules/portable.wgsl",
-            Self::Subgroup { .. } => "schedules/subgroup.wgsl",
-            Self::Matrix { .. } => "schedules/matrix.wgsl",
-        }
     }
 }
 

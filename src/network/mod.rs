@@ -47,7 +47,7 @@ impl Network {
         let upload = |(layer, widening): (usize, &Widening)| {
             let rows: Vec<_> =
                 models.iter().map(|model| widening.widen(&model.parameters()[layer])).collect();
-            kernels.gpu().upload(&rows.concat())
+            kernels.gpu().upload(&rows.concat()).map(Buffer::settled)
         };
         let parameters = widenings.iter().enumerate().map(upload).collect::<Result<_>>()?;
         Ok(Self {
