@@ -1,6 +1,7 @@
 //! The size of one image or activation, and the two orders its values come in.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,6 +53,20 @@ impl Shape {
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}×{}×{}", self.channels, self.height, self.width)
+    }
+}
+
+impl FromStr for Shape {
+    type Err = String;
+
+    /// Reads `3x32x32`, or `28x28` for one channel.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let side = |side: &str| side.trim().parse().ok().filter(|&side: &usize| side > 0);
+        match text.split(['x', 'X', '×', ',']).map(side).collect::<Vec<_>>()[..] {
+            [Some(height), Some(width)] => Ok(Self::new(1, height, width)),
+            [Some(channels), Some(height), Some(width)] => Ok(Self::new(channels, height, width)),
+            _ => Err("expected channels, height and width, as in 3x32x32".into()),
+        }
     }
 }
 

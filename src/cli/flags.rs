@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::Args;
 use gibbon::Shape;
 use gibbon::bench::cache;
-use gibbon::data::{Dataset, Split};
+use gibbon::data::{Dataset, Options, Split, has_splits};
 use gibbon::gpu::Gpu;
 use gibbon::kernel::Kernels;
 
@@ -49,21 +49,25 @@ impl Global {
 
 #[derive(Args)]
 pub struct Data {
-    /// mnist (downloaded once), sample (built in), a folder of IDX files, or an NPZ file
+    /// mnist or fashion-mnist (downloaded once), sample (built in), an NPZ, NPY, CSV, PNG or JPEG
+    /// file, or a folder of pictures, IDX files or CIFAR-10 batches
     #[arg(long, value_name = "SOURCE", default_value = "mnist")]
     pub data: PathBuf,
     /// Which part of the data (default: train for training, otherwise test)
     #[arg(long, value_enum)]
     pub split: Option<Split>,
-    /// Take only the first N images
+    /// Take only the first N images; from class folders, evenly
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
+    #[command(flatten)]
+    reading: Options,
 }
 
 impl Data {
-    /// The whole split, before `--limit`.
+    /// The split before `--limit`, with all its classes. Only pictures past the limit are left
+    /// out, because decoding them is slow.
     pub fn whole(&self, usual: Split) -> Result<Dataset> {
-        Ok(Dataset::open(&self.data, self.split.unwrap_or(usual), &mut Meter::observer())?)
+        self.open(usual, None)
     }
 
     pub fn limited(&self, data: Dataset) -> Result<Dataset> {
@@ -76,16 +80,28 @@ impl Data {
 
     /// The same, for a model that takes images of this shape.
     pub fn load_for(&self, usual: Split, input: Shape) -> Result<Dataset> {
-        let data = self.load(usual)?;
-        Ok(data.check_shape(input).map(|()| data)?)
+        self.limited(self.open(usual, Some(input))?)
     }
 
-    /// The start of a report on these images. A single file has no splits.
+    /// The start of a report on these images, with what reading did to them.
     pub fn setup(&self, kernels: &Kernels, usual: Split, data: &Dataset) -> Setup {
-        let source = match self.data.is_file() {
+        let split = has_splits(&self.data).then(|| self.split.unwrap_or(usual).to_string());
+        let remarks: Vec<_> = split.iter().chain(data.notes()).map(String::as_str).collect();
+        let source = match remarks.is_empty() {
             true => self.data.display().to_string(),
-            false => format!("{} ({})", self.data.display(), self.split.unwrap_or(usual)),
+            false => format!("{} ({})", self.data.display(), remarks.join(", ")),
         };
         Setup::new(kernels.gpu().adapter(), source, data.count())
+    }
+
+    fn open(&self, usual: Split, model_input: Option<Shape>) -> Result<Dataset> {
+        let options = Options { model_input, most_pictures: self.limit, ..self.reading.clone() };
+        let split = self.split.unwrap_or(usual);
+        let data = Dataset::open_with(&self.data, split, &options, &mut Meter::observer())?;
+        if let Some(names) = data.class_names() {
+            let pairs = names.iter().enumerate().map(|(class, name)| format!("{class} = {name}"));
+            eprintln!("Classes: {}", pairs.collect::<Vec<_>>().join(", "));
+        }
+        Ok(data)
     }
 }

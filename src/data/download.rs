@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
+use super::limits::Unpacked;
 use super::{Split, idx};
 use crate::error::one_line;
 use crate::{Error, Observer, Progress, Result, file};
@@ -30,9 +31,8 @@ impl Remote {
     pub fn mnist() -> Self {
         let public = "https://ossci-datasets.s3.amazonaws.com/mnist,\
                       https://storage.googleapis.com/cvdf-datasets/mnist";
-        let mirrors = std::env::var("GIBBON_MNIST_MIRRORS").unwrap_or_else(|_| public.into());
         Self {
-            mirrors: mirrors.split(',').map(|mirror| mirror.trim().to_owned()).collect(),
+            mirrors: mirrors("GIBBON_MNIST_MIRRORS", public),
             train: [
                 "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db".into(),
                 "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5".into(),
@@ -40,6 +40,24 @@ impl Remote {
             test: [
                 "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7".into(),
                 "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2".into(),
+            ],
+        }
+    }
+
+    /// Fashion-MNIST. `GIBBON_FASHION_MNIST_MIRRORS` replaces the public mirrors.
+    pub fn fashion_mnist() -> Self {
+        let public = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion,\
+                      https://storage.googleapis.com/tensorflow/tf-keras-datasets,\
+                      http://fashion-mnist.s3-website.eu-central-1.amazonaws.com";
+        Self {
+            mirrors: mirrors("GIBBON_FASHION_MNIST_MIRRORS", public),
+            train: [
+                "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888".into(),
+                "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9".into(),
+            ],
+            test: [
+                "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b".into(),
+                "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34".into(),
             ],
         }
     }
@@ -87,6 +105,11 @@ impl Remote {
     }
 }
 
+fn mirrors(variable: &str, public: &str) -> Vec<String> {
+    let list = std::env::var(variable).unwrap_or_else(|_| public.into());
+    list.split(',').map(|mirror| mirror.trim().to_owned()).collect()
+}
+
 fn get(url: &str, checksum: &str) -> Result<Vec<u8>, Box<dyn StdError>> {
     let request = ureq::get(url)
         .config()
@@ -97,7 +120,7 @@ fn get(url: &str, checksum: &str) -> Result<Vec<u8>, Box<dyn StdError>> {
         .build();
     let bytes = request.call()?.body_mut().with_config().limit(LARGEST_FILE).read_to_vec()?;
     let mut content = Vec::new();
-    idx::decompressed(&bytes).take(LARGEST_FILE).read_to_end(&mut content)?;
+    Unpacked::new(&bytes[..])?.take(LARGEST_FILE).read_to_end(&mut content)?;
     if hex::encode(Sha256::digest(&content)) != checksum {
         return Err("the checksum is wrong".into());
     }

@@ -70,7 +70,7 @@ fn a_damaged_idx_file_names_its_fault() -> Outcome {
         (gzipped[..5000].to_vec(), "gzip stream is truncated or damaged"),
         (wrong_sum, "gzip stream is truncated or damaged"),
         ([&plain[..], &[0]].concat(), "longer than"),
-        ([&plain[..4], &[0xff; 12]].concat(), "truncated: 0 of"),
+        ([&plain[..4], &[0xff; 12]].concat(), "more than the limit"),
         ([&plain[..4], &[0; 12]].concat(), "no images"),
         (b"<html>Not Found</html>".to_vec(), "not an IDX file"),
         (unpacked(LABELS)?, "expected [images, height, width]"),
@@ -91,6 +91,12 @@ fn npz_files_read_alike_however_numpy_saved_them() -> Outcome {
         assert_eq!((data.shape(), data.labels()?), (shape, &[2, 0, 1][..]), "{name}");
         assert_eq!(shape.to_channels_first(&data.images(0..3)), expected, "{name}");
     }
+    for name in ["unnamed", "unscaled", "one-hot", "text-labels"] {
+        let data = open(fixture(&format!("npz/{name}.npz")))?;
+        assert_eq!(shape.to_channels_first(&data.images(0..3)), expected, "{name}");
+    }
+    assert_eq!(open(fixture("npz/one-hot.npz"))?.labels()?, [2, 0, 1]);
+    assert_eq!(open(fixture("npz/text-labels.npz"))?.class_names().unwrap(), ["a", "b", "c"]);
     assert_eq!(open(fixture("npz/unlabelled.npz"))?.shape(), Shape::new(1, 5, 2));
     Ok(())
 }
@@ -98,14 +104,10 @@ fn npz_files_read_alike_however_numpy_saved_them() -> Outcome {
 #[test]
 fn a_wrong_npz_file_names_its_fault() -> Outcome {
     for (name, cause) in [
-        ("unnamed", "no array is named `images`; it has [\"arr_0\"]"),
-        ("unscaled", "must be scaled to [0, 1]"),
         ("nan", "image 1 holds NaN"),
         ("empty", "no images"),
-        ("one-hot", "one class number for each image"),
         ("negative-label", "image 1 has the label -1"),
         ("few-labels", "3 images but 2 labels"),
-        ("text-labels", "its type is '<U1'"),
         ("absent", "a readable path"),
     ] {
         assert_refused(open(fixture(&format!("npz/{name}.npz"))), cause);

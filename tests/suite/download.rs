@@ -88,14 +88,19 @@ fn a_failed_download_leaves_nothing_and_says_where_the_files_go() -> Outcome {
 
 #[test]
 fn files_put_in_the_cache_by_hand_are_used() -> Outcome {
+    use_files_put_in_the_cache("mnist", "GIBBON_MNIST_MIRRORS")?;
+    use_files_put_in_the_cache("fashion-mnist", "GIBBON_FASHION_MNIST_MIRRORS")
+}
+
+fn use_files_put_in_the_cache(name: &str, mirrors: &str) -> Outcome {
     let ((address, requests), shell) = (serve()?, Shell::with_model()?);
     let predict = || {
         shell
-            .command("predict model --data mnist --limit 1")
-            .env("GIBBON_MNIST_MIRRORS", format!("{address}/gone"))
+            .command(&format!("predict model --data {name} --limit 1"))
+            .env(mirrors, format!("{address}/gone"))
             .assert()
     };
-    let (folder, failure) = (shell.path("cache").join("mnist"), predict().code(1));
+    let (folder, failure) = (shell.path("cache").join(name), predict().code(1));
     assert!(
         String::from_utf8_lossy(&failure.get_output().stderr).contains(&*folder.to_string_lossy())
     );

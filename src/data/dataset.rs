@@ -1,0 +1,189 @@
+//! Images in memory.
+
+use std::ops::Range;
+
+use super::Pixels;
+use super::labels::Classes;
+use crate::error::ensure;
+use crate::{Error, Result, Shape};
+
+/// Images of one shape, with or without labels.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Dataset {
+    shape: Shape,
+    pixels: Pixels,
+    labels: Option<Vec<u32>>,
+    /// One for each image, or none at all.
+    pub(super) files: Vec<String>,
+    pub(super) known_classes: Classes,
+    pub(super) notes: Vec<String>,
+}
+
+impl Dataset {
+    /// Checks that the pixels make whole, finite images, with one label each.
+    pub fn new(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Result<Self> {
+        let data = Self::unchecked(shape, pixels, labels);
+        let values = data.pixels.len();
+        ensure!(values > 0, Mismatch, "there are no images");
+        ensure!(
+            values.is_multiple_of(shape.size()),
+            Mismatch,
+            "{values} values don't make {shape} images"
+        );
+        let images = data.count();
+        let labels = data.labels.as_ref().map_or(images, Vec::len);
+        ensure!(labels == images, Mismatch, "there are {images} images but {labels} labels");
+        if let Pixels::Floats(values) = &data.pixels {
+            // An unclipped change of at most 1 stays inside this range.
+            if let Some(index) = values.iter().position(|value| !(-1.0..=2.0).contains(value)) {
+                let (image, value) = (index / shape.size(), values[index]);
+                ensure!(
+                    value.is_finite(),
+                    NotFinite,
+                    "image {image} holds {value}, which is not finite"
+                );
+                return Err(Error::Mismatch(format!(
+                    "image {image} holds {value}, but float pixels must be scaled to [0, 1]"
+                )));
+            }
+        }
+        Ok(data)
+    }
+
+    /// For images that the library made from checked ones.
+    pub(crate) fn unchecked(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Self {
+        let (files, known_classes, notes) = Default::default();
+        Self { shape, pixels, labels, files, known_classes, notes }
+    }
+
+    /// The shape of one image.
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// The number of images, which is never zero.
+    pub fn count(&self) -> usize {
+        self.pixels.len() / self.shape.size()
+    }
+
+    /// The images as they are stored.
+    pub fn pixels(&self) -> &Pixels {
+        &self.pixels
+    }
+
+    /// A run of images as floats, channels last.
+    pub fn images(&self, images: Range<usize>) -> Vec<f32> {
+        self.pixels.fractions(images.start * self.shape.size()..images.end * self.shape.size())
+    }
+
+    /// The class of each image.
+    pub fn labels(&self) -> Result<&[u32]> {
+        let missing = "the data has no labels: give them with --labels, or keep pictures in one \
+                       subfolder for each class";
+        self.labels.as_deref().ok_or_else(|| Error::Mismatch(missing.into()))
+    }
+
+    /// One more than the largest label, or more if the source names or lists further classes.
+    pub fn classes(&self) -> Result<usize> {
+        let seen = self.labels()?.iter().max().map_or(0, |&largest| largest as usize + 1);
+        Ok(seen.max(self.known_classes.count))
+    }
+
+    /// The name of each class, if folders, text labels or a list of classes gave names.
+    pub fn class_names(&self) -> Option<&[String]> {
+        self.known_classes.names.as_deref()
+    }
+
+    /// The picture file that an image came from.
+    pub fn file(&self, image: usize) -> Option<&str> {
+        self.files.get(image).map(String::as_str)
+    }
+
+    /// What reading inferred, converted or left out, such as `resized to 28×28`.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    /// The first `limit` images, or all if there are fewer. Class folders are read in turns, so
+    /// this draws evenly from them.
+    pub fn first(mut self, limit: usize) -> Result<Self> {
+        ensure!(limit > 0, Setting, "the limit must be at least 1 image");
+        let values = limit.saturating_mul(self.shape.size());
+        match &mut self.pixels {
+            Pixels::Bytes(bytes) => bytes.truncate(values),
+            Pixels::Floats(floats) => floats.truncate(values),
+        }
+        self.labels.iter_mut().for_each(|labels| labels.truncate(limit));
+        self.files.truncate(limit);
+        Ok(self)
+    }
+
+    /// The images with these indices, of which there must be at least one.
+    pub fn select(&self, images: impl IntoIterator<Item = usize>) -> Result<Self> {
+        let (images, size, count) =
+            (images.into_iter().collect::<Vec<_>>(), self.shape.size(), self.count());
+        ensure!(!images.is_empty(), Mismatch, "there are no images");
+        ensure!(
+            images.iter().all(|&image| image < count),
+            Mismatch,
+            "there are only {count} images"
+        );
+        let pixels = match &self.pixels {
+            Pixels::Bytes(bytes) => Pixels::Bytes(rows(bytes, size, &images)),
+            Pixels::Floats(floats) => Pixels::Floats(rows(floats, size, &images)),
+        };
+        Ok(Self {
+            shape: self.shape,
+            pixels,
+            labels: self.labels.as_ref().map(|labels| rows(labels, 1, &images)),
+            files: if self.files.is_empty() { Vec::new() } else { rows(&self.files, 1, &images) },
+            known_classes: self.known_classes.clone(),
+            notes: self.notes.clone(),
+        })
+    }
+
+    /// The images as an 8-bit file holds them. A value that rounding would take more than `radius`
+    /// from its original is rounded the other way.
+    pub fn rounded_to_bytes(&self, originals: &Self, radius: f32) -> Self {
+        let all = |data: &Self| data.images(0..data.count());
+        let byte = |(value, original): (f32, f32)| {
+            // The slack lets a budget such as 8/255 reach its own edge.
+            let (low, high) = (
+                (255.0 * (original - radius) - 1e-3).ceil(),
+                (255.0 * (original + radius) + 1e-3).floor(),
+            );
+            (255.0 * value).round().min(high).max(low) as u8
+        };
+        let pixels = Pixels::Bytes(all(self).into_iter().zip(all(originals)).map(byte).collect());
+        Self::unchecked(self.shape, pixels, self.labels.clone())
+    }
+
+    /// Refuses images that a model with this input can't take. A flat input takes any image with
+    /// that many values.
+    pub fn check_shape(&self, input: Shape) -> Result<()> {
+        super::convert::check_fit(self.shape, input)
+    }
+
+    /// Refuses missing labels, and labels that a model with this many classes can't give. Classes
+    /// that were numbered by sorting their names must be as many as the model's.
+    pub fn check_labels(&self, classes: usize) -> Result<()> {
+        let Classes { count, sorted, .. } = self.known_classes;
+        ensure!(
+            !sorted || count == classes,
+            Mismatch,
+            "the data names {count} classes and the model has {classes}, so sorting the names \
+             can't give the model's numbers: list its classes, one a line, in --classes FILE"
+        );
+        match self.labels()?.iter().enumerate().find(|(_, label)| **label as usize >= classes) {
+            Some((image, label)) => Err(Error::Mismatch(format!(
+                "image {image} has the label {label}, but the model's classes are 0 to {}",
+                classes - 1
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn rows<T: Clone>(values: &[T], size: usize, images: &[usize]) -> Vec<T> {
+    images.iter().flat_map(|image| &values[image * size..][..size]).cloned().collect()
+}

@@ -1,0 +1,154 @@
+//! The values of images, and bringing a file's numbers into [0, 1].
+
+use std::ops::Range;
+
+use super::PixelRange;
+use super::found::refuse;
+use crate::container::Parsed;
+
+const UNIT: PixelRange = PixelRange { black: 0.0, white: 1.0 };
+const BYTE: PixelRange = PixelRange { black: 0.0, white: 255.0 };
+/// Data that is nowhere lighter than this is hardly on a scale to 255. Scikit-learn's digits end
+/// at 16, and standardised images near 3.
+const TOO_DARK_FOR_BYTES: f32 = 32.0;
+
+/// The values of images, as `[images][height][width][channels]`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pixels {
+    /// 255 stands for 1.
+    Bytes(Vec<u8>),
+    /// In [0, 1], or near it for images that were changed without clipping.
+    Floats(Vec<f32>),
+}
+
+/// The nearest byte to a value in [0, 1]. Values outside go to the ends.
+pub(crate) fn to_byte(value: f32) -> u8 {
+    (value * 255.0).round() as u8
+}
+
+impl Pixels {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes.len(),
+            Self::Floats(floats) => floats.len(),
+        }
+    }
+
+    pub(super) fn fractions(&self, values: Range<usize>) -> Vec<f32> {
+        match self {
+            Self::Bytes(bytes) => {
+                bytes[values].iter().map(|&byte| f32::from(byte) / 255.0).collect()
+            }
+            Self::Floats(floats) => floats[values].to_vec(),
+        }
+    }
+
+    /// Appends values in [0, 1]. Bytes stay bytes, by rounding.
+    pub(super) fn extend(&mut self, fractions: Vec<f32>) {
+        match self {
+            Self::Bytes(bytes) => bytes.extend(fractions.into_iter().map(to_byte)),
+            Self::Floats(floats) => floats.extend(fractions),
+        }
+    }
+
+    /// Puts each run of `size` values through `change`.
+    pub(super) fn map_images(&self, size: usize, change: impl Fn(Vec<f32>) -> Vec<f32>) -> Self {
+        let mut changed = match self {
+            Self::Bytes(_) => Self::Bytes(Vec::new()),
+            Self::Floats(_) => Self::Floats(Vec::new()),
+        };
+        for start in (0..self.len()).step_by(size) {
+            changed.extend(change(self.fractions(start..start + size)));
+        }
+        changed
+    }
+}
+
+/// A file's numbers on their own scale. They take a byte each for as long as they can.
+pub(super) enum Numbers {
+    Bytes(Vec<u8>),
+    Floats(Vec<f32>),
+}
+
+impl Default for Numbers {
+    fn default() -> Self {
+        Self::Bytes(Vec::new())
+    }
+}
+
+impl Numbers {
+    #[inline]
+    pub fn push(&mut self, value: f32) {
+        match self {
+            Self::Bytes(bytes) if f32::from(value as u8) == value => bytes.push(value as u8),
+            Self::Bytes(_) => {
+                *self = Self::Floats(std::mem::take(self).into_floats());
+                self.push(value);
+            }
+            Self::Floats(floats) => floats.push(value),
+        }
+    }
+
+    pub fn into_floats(self) -> Vec<f32> {
+        match self {
+            Self::Bytes(bytes) => bytes.into_iter().map(f32::from).collect(),
+            Self::Floats(floats) => floats,
+        }
+    }
+
+    /// Scales the numbers from the given range, or else from the one that they evidently have.
+    pub fn into_pixels(
+        self,
+        given: Option<PixelRange>,
+        declared: Declared,
+        notes: &mut Vec<String>,
+    ) -> Parsed<Pixels> {
+        let range = given.map_or_else(|| self.evident_range(declared), Ok)?;
+        let PixelRange { black, white } = range;
+        let usual = if matches!(self, Self::Bytes(_)) { BYTE } else { UNIT };
+        if range != usual {
+            notes.push(format!("{black} read as black and {white} as white"));
+        }
+        Ok(match self {
+            Self::Bytes(bytes) if range == BYTE => Pixels::Bytes(bytes),
+            numbers => {
+                let mut floats = numbers.into_floats();
+                floats.iter_mut().for_each(|value| *value = (*value - black) / (white - black));
+                Pixels::Floats(floats)
+            }
+        })
+    }
+
+    fn evident_range(&self, declared: Declared) -> Parsed<PixelRange> {
+        let (low, high) = match self {
+            Self::Bytes(bytes) => (0.0, bytes.iter().copied().max().map_or(0.0, f32::from)),
+            // Values that aren't finite are refused later, with their image's number.
+            Self::Floats(floats) => floats
+                .iter()
+                .filter(|value| value.is_finite())
+                .fold((0f32, 0f32), |(low, high), &value| (low.min(value), high.max(value))),
+        };
+        // Centred data, such as [-0.5, 0.5], dips below 0 without passing 1.
+        let unclipped = low >= -0.5 && 1.0 < high && high <= 1.5;
+        Ok(match declared {
+            Declared::Fractions => UNIT,
+            _ if (low >= -1e-3 && high <= 1.0) || unclipped => UNIT,
+            Declared::Bytes => BYTE,
+            _ if low >= -0.5 && (TOO_DARK_FOR_BYTES..255.5).contains(&high) => BYTE,
+            _ => refuse!(
+                "the pixels run from {low} to {high}, which is not evidently 0 to 1 or 0 to 255: \
+                 give the values of black and white, as in --pixel-range=-1,1 or --pixel-range 0,16"
+            ),
+        })
+    }
+}
+
+/// What a file says about the scale of its numbers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Declared {
+    Nothing,
+    /// Its type is the unsigned byte.
+    Bytes,
+    /// It is gibbon's own.
+    Fractions,
+}
