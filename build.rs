@@ -1,4 +1,5 @@
 fn main() {
-    // The shaders are embedded as a folder, which Cargo doesn't watch by itself.
+    // These are embedded as folders, which Cargo doesn't watch by itself.
     println!("cargo::rerun-if-changed=shaders");
+    println!("cargo::rerun-if-changed=src/report/pages");
 }

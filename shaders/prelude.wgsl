@@ -36,4 +36,6 @@ fn enter(place: Place) -> u32 {
     return place.workgroup.y * place.workgroups.x + place.workgroup.x;
 }
 
+{# The loop over an invocation's share of an image, under schedules/together.wgsl. #}
+{% set each_item = "for (var item = invocation; item < ITEMS; item += INVOCATIONS)" %}
 {% include template %}

@@ -43,6 +43,16 @@ pub enum Error {
     /// The arithmetic left the finite numbers.
     #[error("{0}")]
     NotFinite(String),
+    /// Training was asked to stop, and saved its state first.
+    #[error("interrupted at step {step} of {steps}, and saved in {}", checkpoint.display())]
+    Interrupted {
+        /// The steps taken.
+        step: usize,
+        /// The steps of the whole run.
+        steps: usize,
+        /// The file to carry on from.
+        checkpoint: PathBuf,
+    },
 }
 
 impl Error {

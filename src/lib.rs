@@ -14,7 +14,7 @@
 //!
 //! let network = Network::new(&kernels, &model)?;
 //! let grades = evaluate(&network, &test, &Grading::default(), &mut |_| {})?;
-//! assert!(grades[0].accuracy("clean") > Some(0.7));
+//! assert!(grades.accuracy("clean") > Some(0.7));
 //! # Ok::<(), gibbon::Error>(())
 //! ```
 //!
@@ -27,6 +27,7 @@ pub mod bench;
 mod container;
 pub mod data;
 pub mod detect;
+mod difference;
 mod error;
 pub mod evaluate;
 pub mod file;
@@ -40,6 +41,7 @@ pub mod reference;
 pub mod report;
 pub mod reproduce;
 mod shape;
+mod statistics;
 pub mod train;
 
 pub use error::{Error, Result};

@@ -15,6 +15,17 @@ pub enum Progress<'a> {
         /// The mean loss since the last report, over all models.
         loss: f64,
     },
+    /// An epoch's weights have been graded on the held-out images.
+    Reviewed {
+        /// The epoch, from 1.
+        epoch: usize,
+        /// The accuracy on the images as they are.
+        clean: f64,
+        /// The accuracy under PGD.
+        pgd: f64,
+        /// Whether training has collapsed.
+        collapsed: bool,
+    },
     /// Some other work has moved on.
     Working {
         /// What is being done.

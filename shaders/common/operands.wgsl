@@ -46,9 +46,9 @@ fn load_{{ name }}(outer: u32, k: u32) -> vec4f {
 
 fn block_of_{{ name }}(outer: u32, k: u32) -> mat4x4f {
     return mat4x4f(
-        {% for i in range(4) %}
+{% for i in range(4) %}
         load_{{ name }}(outer + {{ i if along_k else 0 }}u, k + {{ 0 if along_k else i }}u),
-        {% endfor %}
+{% endfor %}
     );
 }
 {% endfor %}

@@ -16,12 +16,15 @@ fn absorb(key: u32, word: u32) -> u32 {
     return scramble((key ^ word) + 0x9e3779b9u);
 }
 
-// Uniform in [0, 1), for the WIDTH elements from `element` on.
-fn random(image: u32, element: u32) -> Values {
+fn random_key(image: u32) -> u32 {
     let clock = clocks[model];
     var key = absorb(absorb(0u, clock.seed.x), clock.seed.y);
     key = absorb(absorb(key, args.purpose), clock.step);
-    key = absorb(key, clock.position + args.first + image);
-    let bits = scramble_each(scramble_each(element + OFFSETS) ^ Words(key));
+    return absorb(key, clock.position + args.first + image);
+}
+
+// Uniform in [0, 1), for the WIDTH elements from `element` on.
+fn random(image: u32, element: u32) -> Values {
+    let bits = scramble_each(scramble_each(element + OFFSETS) ^ Words(random_key(image)));
     return Values(bits >> Words(8u)) * (1.0 / 16777216.0);
 }

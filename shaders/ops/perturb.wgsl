@@ -9,21 +9,11 @@
 {% endif %}
 
 {% if "gradient" in bind %}
-{{ bind.gradient }} gradient: array<Values>;
-{{ bind.step_sizes }} step_sizes: array<f32>;
-{% if "margins" in bind %}
-{{ bind.margins }} margins: array<f32>;
-{% endif %}
+{% include "common/ascent.wgsl" %}
 
 fn moved(image: u32, element: u32) -> Values {
-    let current = images[own_index(image, element)];
-    let probe = image + args.gradient_first - args.first;
-    var step = args.sense * step_sizes[model];
-{% if "margins" in bind %}
-    // An image that already fools the model stays, so a later step can't undo the success.
-    step = select(step, 0.0, args.sense * margins[slot(probe)] > args.enough);
-{% endif %}
-    return current + step * sign(gradient[own_index(probe, element)]);
+    let slope = gradient[own_index(probe_for(image), element)];
+    return images[own_index(image, element)] + args.sense * step_size(image) * sign(slope);
 }
 {% else %}
 {% include "common/random.wgsl" %}

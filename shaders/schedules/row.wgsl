@@ -7,18 +7,18 @@ fn main(place: Place) {
     if tile.part >= args.parts {
         return;
     }
-    {% for c in range(BLOCKS_ACROSS) %}
+{% for c in range(BLOCKS_ACROSS) %}
     let column{{ c }} = 4u * (place.invocation + {{ c }}u * INVOCATIONS);
     var sums{{ c }} = mat4x4f();
-    {% endfor %}
+{% endfor %}
 
     for (var k = tile.k_start; k < tile.k_end; k += 4u) {
         let a = block_of_a(tile.row, k);
-        {% for c in range(BLOCKS_ACROSS) %}
+{% for c in range(BLOCKS_ACROSS) %}
         sums{{ c }} = multiply_add(a, block_of_b(tile.column + column{{ c }}, k), sums{{ c }});
-        {% endfor %}
+{% endfor %}
     }
-    {% for c in range(BLOCKS_ACROSS) %}
+{% for c in range(BLOCKS_ACROSS) %}
     store(tile, 0u, column{{ c }}, sums{{ c }});
-    {% endfor %}
+{% endfor %}
 }

@@ -25,8 +25,8 @@ fn main(place: Place) {
     for (var k = tile.k_start; k < tile.k_end; k += 4u) {
 {% for r in range(BLOCKS_DOWN) %}
         let a{{ r }} = block_of_a(tile.row + 4u * (lane + {{ r * lanes }}u), k);
-        {% endfor %}
-        {% for round in range((TILE_COLUMNS + sharers - 1) // sharers) %}
+{% endfor %}
+{% for round in range((TILE_COLUMNS + sharers - 1) // sharers) %}
         let n{{ round }} = lane / {{ lanes // sharers }}u + {{ round * sharers }}u;
 {% if b_along_k %}
         let share{{ round }} = load_b(tile.column + n{{ round }}, k);

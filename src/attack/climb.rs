@@ -1,13 +1,16 @@
-//! FGSM, BIM and PGD: one loop of steps along the gradient's sign.
+//! FGSM, BIM and PGD: one loop of steps up the gradient.
 
+use super::Norm;
+use super::recipe::sure_margin;
+use super::rows::Turns;
 use crate::Result;
-use crate::error::{ensure, ensure_fraction};
+use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Ascent, Ball, Batch, Clocks, Noise, Precision, Purpose};
+use crate::kernel::{Ascent, Ball, Batch, Clocks, Noise, Purpose, Status};
 use crate::network::{Gradients, Mode, Pass};
 
-/// Steps along the sign of the loss's gradient, inside an L∞ ball. FGSM, BIM and PGD are settings
-/// of this one loop. Dropout is off throughout.
+/// Steps up the loss's gradient inside a ball: along its sign in L∞, and along itself in L2. FGSM,
+/// BIM and PGD are settings of this one loop. Dropout is off throughout.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Climb {
     /// The number of steps.
@@ -18,39 +21,12 @@ pub struct Climb {
     pub random_start: bool,
     /// Whether an image stays where it first fools the model.
     pub stop_when_fooled: bool,
-    /// Whether the pass's labels are classes to reach, rather than to leave.
-    pub targeted: bool,
-}
-
-/// How far an attack may move the images.
-#[derive(Clone, Copy, Debug)]
-pub struct Budget<'a> {
-    /// ε for each model.
-    pub epsilons: &'a [f32],
-    /// Whether the images also stay in [0, 1].
-    pub clip: bool,
-    /// As in [`Ball::region`].
-    pub region: Option<&'a Buffer>,
-}
-
-/// A search counts an image as fooled above this margin, so that the verdict, which rounds
-/// differently, agrees.
-fn sure_margin(precision: Precision) -> f32 {
-    match precision {
-        Precision::F32 => 1e-3,
-        Precision::F16 => 0.1,
-    }
 }
 
 impl Climb {
     /// The fast gradient sign method.
-    pub const FGSM: Self = Self {
-        steps: 1,
-        step_size: None,
-        random_start: false,
-        stop_when_fooled: false,
-        targeted: false,
-    };
+    pub const FGSM: Self =
+        Self { steps: 1, step_size: None, random_start: false, stop_when_fooled: false };
 
     /// The basic iterative method.
     pub const fn bim(steps: usize) -> Self {
@@ -67,61 +43,107 @@ impl Climb {
         self.step_size.unwrap_or(epsilon * (2.5 / self.steps as f32).min(1.0))
     }
 
-    /// Refuses settings that are out of range.
-    pub fn check(&self) -> Result<()> {
-        ensure!(self.steps > 0, Setting, "steps must be at least 1");
+    pub(super) fn check(&self, norm: Norm) -> Result<()> {
         ensure!(self.step_size != Some(0.0), Setting, "the step size must be above 0");
-        self.step_size.map_or(Ok(()), |size| ensure_fraction("the step size", size))
+        self.step_size.map_or(Ok(()), |size| norm.check_length("the step size", size))
+    }
+}
+
+/// A climb on the rows of a pass.
+pub(crate) struct Climber<'a> {
+    pub pass: &'a Pass,
+    pub climb: Climb,
+    pub ball: Ball<'a>,
+    /// For each model.
+    pub step_sizes: &'a Buffer,
+    /// Room for a value for each row.
+    pub margins: &'a Buffer,
+    pub clocks: &'a Clocks,
+    /// Whether the pass's labels are classes to reach, rather than to leave.
+    pub targeted: bool,
+}
+
+impl Climber<'_> {
+    /// The whole climb on `batch`, whose images must equal their originals, as `twin`'s do. Without
+    /// a random start the first gradient is taken on the twin, which leaves its activations for a
+    /// later pass to reuse.
+    pub fn whole(&self, batch: Batch, twin: Batch) -> Result<Plan> {
+        if self.climb.random_start || twin == batch {
+            return Ok(self.start(batch)?.then(self.plan(batch)?.repeated(self.climb.steps)));
+        }
+        let rest = (self.climb.steps > 1).then(|| self.plan(batch)).transpose()?;
+        let first = self.step(batch, twin, self.margins_of(twin)?)?;
+        Ok(rest
+            .into_iter()
+            .fold(first, |first, rest| first.then(rest.repeated(self.climb.steps - 1))))
     }
 
-    /// Attacks `batch`, whose images must equal their originals.
-    pub fn plan(&self, pass: &Pass, batch: Batch, budget: Budget, clocks: &Clocks) -> Result<Plan> {
-        self.plan_beside(pass, batch, batch, budget, clocks)
+    /// The same, but away from the model's own answers on `twin`, whatever the labels: TRADES.
+    pub fn away_from(&self, batch: Batch, twin: Batch) -> Result<Plan> {
+        let (pass, sink) = (self.pass, self.pass.loss_sink(Mode::Search));
+        let loss =
+            pass.network().kernels().divergence([batch, twin], pass.scores(), None, &sink)?;
+        let steps = self.step(batch, batch, loss)?.repeated(self.climb.steps);
+        Ok(pass.forward(twin, Mode::Search)?.then(self.start(batch)?).then(steps))
     }
 
-    /// Like [`Climb::plan`], where `twin` holds the same images. Without a random start, the first
-    /// gradient is taken there, which leaves the twin's activations for a later pass to reuse.
-    pub fn plan_beside(
-        &self,
-        pass: &Pass,
-        batch: Batch,
-        twin: Batch,
-        budget: Budget,
-        clocks: &Clocks,
-    ) -> Result<Plan> {
-        self.check()?;
-        budget.epsilons.iter().try_for_each(|&epsilon| ensure_fraction("epsilon", epsilon))?;
-        let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
-        let step_sizes: Vec<_> =
-            budget.epsilons.iter().map(|&epsilon| self.step_size(epsilon)).collect();
-        let (radii, step_sizes) = (gpu.upload(budget.epsilons)?, gpu.upload(&step_sizes)?);
-        let (ball, margins) = (
-            Ball { region: budget.region, ..pass.ball(&radii, budget.clip) },
-            gpu.zeros(batch.values(1))?,
-        );
-        let step = |probe: Batch| -> Result<Plan> {
-            let ascent = Ascent {
-                gradient: &pass.image_gradient,
-                gradient_first: probe.first(),
-                step_sizes: &step_sizes,
-                descend: self.targeted,
-                stop: self.stop_when_fooled.then_some((&margins, sure_margin(kernels.precision()))),
-            };
-            let mode = Mode::Search;
-            Ok(pass
-                .forward(probe, mode)?
-                .then(kernels.margins(probe, pass.scores(), &margins, &pass.loss_sink(mode))?)
-                .then(pass.backward(probe, mode, Gradients { images: true, parameters: None })?)
-                .then(kernels.ascend(batch, ball, ascent)?))
+    fn start(&self, batch: Batch) -> Result<Plan> {
+        let (kernels, random) = (self.pass.network().kernels(), self.clocks.random(Purpose::Start));
+        match self.climb.random_start {
+            true => kernels.add_noise(batch, self.ball, Noise::Uniform, &random),
+            false => Ok(Plan::new(kernels.gpu())),
+        }
+    }
+
+    fn margins_of(&self, probe: Batch) -> Result<Plan> {
+        let pass = self.pass;
+        pass.network().kernels().margins(
+            probe,
+            pass.scores(),
+            self.margins,
+            &pass.loss_sink(Mode::Search),
+        )
+    }
+
+    fn enough(&self) -> Option<f32> {
+        self.climb.stop_when_fooled.then(|| sure_margin(self.pass.network().kernels().precision()))
+    }
+
+    /// Moves `batch` up the gradient of `loss` on `probe`.
+    fn step(&self, batch: Batch, probe: Batch, loss: Plan) -> Result<Plan> {
+        let (pass, mode) = (self.pass, Mode::Search);
+        let ascent = Ascent {
+            gradient: &pass.image_gradient,
+            gradient_first: probe.first(),
+            step_sizes: self.step_sizes,
+            descend: self.targeted,
+            stop: self.enough().map(|enough| (self.margins, enough)),
         };
-        let (opening, steps_left) = match (self.random_start, twin == batch) {
-            (true, _) => (
-                kernels.add_noise(batch, ball, Noise::Uniform, &clocks.random(Purpose::Start))?,
-                self.steps,
-            ),
-            (false, true) => (Plan::new(gpu), self.steps),
-            (false, false) => (step(twin)?, self.steps - 1),
-        };
-        Ok(if steps_left == 0 { opening } else { opening.then(step(batch)?.repeated(steps_left)) })
+        Ok(pass
+            .forward(probe, mode)?
+            .then(loss)
+            .then(pass.backward(probe, mode, Gradients { images: true, parameters: None })?)
+            .then(pass.network().kernels().ascend(batch, self.ball, ascent)?))
+    }
+}
+
+impl Turns for Climber<'_> {
+    fn open(&self, batch: Batch) -> Result<()> {
+        self.start(batch)?.run()
+    }
+
+    fn plan(&self, batch: Batch) -> Result<Plan> {
+        self.step(batch, batch, self.margins_of(batch)?)
+    }
+
+    fn state(&self) -> Vec<&Buffer> {
+        Vec::new()
+    }
+
+    fn status(&self) -> Result<Vec<Status>> {
+        let Some(enough) = self.enough() else { return Ok(Vec::new()) };
+        let sense = if self.targeted { -1.0 } else { 1.0 };
+        let status = |margin: f32| Status { finished: sense * margin > enough, lambda: 0.0 };
+        Ok(self.pass.network().gpu().read(self.margins)?.into_iter().map(status).collect())
     }
 }

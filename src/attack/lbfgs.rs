@@ -1,13 +1,13 @@
 //! L-BFGS on loss + λ·‖x − x₀‖², for a whole batch on the device.
 
-use crate::error::{ensure, ensure_fraction};
+use super::rows::Turns;
+use super::scored::trials;
+use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Aim, Batch, Loss, Minimiser, Output, Sink, Squeezer};
-use crate::network::{Gradients, Mode, Network, Pass, PlanForBatch};
+use crate::kernel::{Aim, Batch, Loss, Output, Searches, Sink, Squeezer, Status, Technique, Terms};
+use crate::network::{Gradients, Mode, Network, Pass};
 use crate::{Result, Shape};
 
-/// The host looks this often for images that have finished, and drops them from the batch.
-const STEPS_BETWEEN_LOOKS: usize = 16;
 /// Where a search for λ starts, against plain cross-entropy.
 const FIRST_LAMBDA: f32 = 0.1;
 /// The same against the log-odds, which never level off.
@@ -50,7 +50,7 @@ pub struct Lbfgs {
     pub goal: Goal,
     /// The most evaluations of the model for each image.
     pub steps: usize,
-    /// An L∞ budget to stay within as well.
+    /// A budget to stay within as well, in the recipe's norm.
     pub epsilon: Option<f32>,
     /// A second model to fool.
     pub accomplice: Option<Box<Accomplice>>,
@@ -88,7 +88,7 @@ impl Lbfgs {
                 );
             }
         }
-        self.epsilon.map_or(Ok(()), |epsilon| ensure_fraction("epsilon", epsilon))
+        Ok(())
     }
 }
 
@@ -123,19 +123,18 @@ impl Term {
     }
 }
 
-/// L-BFGS at work on a pass.
-pub(super) struct Descent {
-    steps: usize,
-    minimiser: Minimiser,
+/// L-BFGS on the rows of a pass.
+pub(super) struct Descent<'a> {
+    pass: &'a Pass,
+    searches: Searches,
     term: Term,
     accomplice: Option<(Pass, Term, Option<Squeezer>)>,
-    turn: PlanForBatch,
 }
 
-impl Descent {
-    pub fn new(settings: &Lbfgs, pass: &Pass, clip: bool, region: Option<Buffer>) -> Result<Self> {
-        let (network, batch) = (pass.network(), pass.batch());
-        ensure!(batch.models() == 1, Mismatch, "L-BFGS attacks one model at a time");
+impl<'a> Descent<'a> {
+    pub fn new(settings: &Lbfgs, pass: &'a Pass, terms: Terms, targets: &[u32]) -> Result<Self> {
+        let (network, gpu, capacity) =
+            (pass.network(), pass.network().gpu(), pass.batch().capacity());
         let (aim, loss, weight, lambda) = match settings.goal {
             Goal::Lambda(lambda) => (Aim::Lambda, Loss::CrossEntropy, 1.0, lambda),
             Goal::Confidence(wanted) => (
@@ -148,75 +147,29 @@ impl Descent {
                 (Aim::Distance(distance), Loss::LogOdds, 1.0, FIRST_DISTORTION_LAMBDA)
             }
         };
-        let mut minimiser = Minimiser::new(
-            network.gpu(),
-            batch,
-            network.architecture().input().size(),
-            aim,
-            lambda,
-        )?;
-        (minimiser.clip, minimiser.region) = (clip, region);
-        minimiser.radius = settings.epsilon.unwrap_or(minimiser.radius);
-        let accomplice = settings.accomplice.as_deref().map(
-            |Accomplice { network: other, squeezer, confidence }| {
-                network.architecture().check_alike(other.architecture())?;
-                let term = Term {
-                    loss,
-                    weight: weight_for(*confidence),
-                    losses: network.gpu().zeros(batch.capacity())?,
-                };
-                minimiser.second_losses = Some(term.losses.clone());
-                Ok((Pass::new(other, batch.capacity())?, term, *squeezer))
-            },
-        );
-        let (accomplice, term) =
-            (accomplice.transpose()?, Term { loss, weight, losses: minimiser.losses.clone() });
-        Ok(Self {
-            steps: settings.steps,
-            minimiser,
-            term,
-            accomplice,
-            turn: PlanForBatch::default(),
-        })
-    }
-
-    /// Leaves the best points in the pass's images, and returns λ at each.
-    pub fn run(&mut self, pass: &Pass, batch: Batch, targets: &[u32]) -> Result<Vec<f32>> {
-        let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
-        self.minimiser.restart(gpu, batch)?;
-        let (mut turn, mut status) = (std::mem::take(&mut self.turn), Vec::new());
-        let mut owners: Vec<_> = (0..batch.images() as u32).collect();
-        for done in (0..self.steps).step_by(STEPS_BETWEEN_LOOKS) {
-            let labels: Vec<_> = owners.iter().map(|&image| targets[image as usize]).collect();
-            gpu.write(&self.minimiser.owners, 0, &owners)?;
-            for pass in self.accomplice.iter().map(|(other, ..)| other).chain([pass]) {
-                gpu.write(&pass.labels, 0, &labels)?;
-            }
-            let rows = batch.shortened(owners.len());
-            turn.get(rows, || self.plan_turn(pass, rows))?
-                .run_times(STEPS_BETWEEN_LOOKS.min(self.steps - done))?;
-            status = self.minimiser.status(gpu)?;
-            let unfinished: Vec<_> =
-                owners.iter().copied().filter(|&image| !status[image as usize].finished).collect();
-            if unfinished.is_empty() {
-                break;
-            }
-            // A new plan costs more than a few idle rows do.
-            if unfinished.len() * 8 <= owners.len() * 7 {
-                owners = unfinished;
-            }
+        let term = Term { loss, weight, losses: gpu.zeros(capacity)? };
+        let (mut losses, mut accomplice) = (vec![term.losses.clone()], None);
+        if let Some(Accomplice { network: other, squeezer, confidence }) =
+            settings.accomplice.as_deref()
+        {
+            network.architecture().check_alike(other.architecture())?;
+            let term = Term { loss, weight: weight_for(*confidence), losses: gpu.zeros(capacity)? };
+            let other = Pass::new(other, capacity)?;
+            gpu.write(&other.labels, 0, targets)?;
+            losses.push(term.losses.clone());
+            accomplice = Some((other, term, *squeezer));
         }
-        self.turn = turn;
-        kernels.best_points(batch, &self.minimiser, &pass.images)?.run()?;
-        Ok(status[..batch.images()].iter().map(|status| status.lambda / self.term.weight).collect())
+        let searches =
+            Searches::new(gpu, pass.batch(), Technique::Lbfgs { aim, lambda, losses }, terms)?;
+        Ok(Self { pass, searches, term, accomplice })
     }
+}
 
-    /// One evaluation of every row's trial point.
-    fn plan_turn(&self, pass: &Pass, batch: Batch) -> Result<Plan> {
+impl Turns for Descent<'_> {
+    fn plan(&self, batch: Batch) -> Result<Plan> {
+        let pass = self.pass;
         let (kernels, shape) = (pass.network().kernels(), pass.network().architecture().input());
-        let mut plan = kernels
-            .propose(batch, &self.minimiser, &pass.originals, &pass.images)?
-            .then(self.term.plan(pass, batch)?);
+        let mut plan = self.term.plan(pass, batch)?;
         if let Some((other, term, squeezer)) = &self.accomplice {
             let sum = Sink::plain(&pass.image_gradient).accumulating(true);
             let (there, back) = match *squeezer {
@@ -244,11 +197,19 @@ impl Descent {
             };
             plan.append(there.then(term.plan(other, batch)?).then(back).named("accomplice"));
         }
-        Ok(plan.then(kernels.advance(
-            batch,
-            &self.minimiser,
-            &pass.images,
-            &pass.image_gradient,
-        )?))
+        Ok(plan.then(kernels.advance(batch, &self.searches, trials(pass, (0, 1)))?))
+    }
+
+    fn state(&self) -> Vec<&Buffer> {
+        // A finished row's losses pile up, so they must leave with it.
+        let own = [&self.searches.records, &self.searches.vectors, &self.term.losses];
+        let others =
+            self.accomplice.iter().flat_map(|(other, term, _)| [&other.labels, &term.losses]);
+        own.into_iter().chain(others).collect()
+    }
+
+    fn status(&self) -> Result<Vec<Status>> {
+        let unweighted = |it: Status| Status { lambda: it.lambda / self.term.weight, ..it };
+        Ok(self.searches.status(self.pass.network().gpu())?.into_iter().map(unweighted).collect())
     }
 }

@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
-use crate::attack::{Budget, Climb};
+use crate::attack::{Climb, Climber};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Plan;
@@ -172,8 +172,12 @@ impl Workload {
         let batch =
             images.chunks(size).zip(labels).map(|(image, label)| (image.to_vec(), label as usize));
         let (net, clock) = (Net::new(model), Clock::default());
-        let mut rows =
-            net.training_rows(&batch.take(CHECKED_IMAGES).collect::<Vec<_>>(), training, clock);
+        let mut rows = net.training_rows(
+            &batch.take(CHECKED_IMAGES).collect::<Vec<_>>(),
+            training,
+            training.at(0, 1),
+            clock,
+        );
         for ((_, expected, _), found) in rows.iter_mut().zip(images.chunks(size)) {
             // A gradient near zero may round to either sign, so the rest uses the device's images.
             let differing =
@@ -181,7 +185,7 @@ impl Workload {
             self.require("changed images", differing as f64 / size as f64, gradient_tolerance)?;
             *expected = found.to_vec();
         }
-        let expected = net.cross_entropy(&rows, Some(clock));
+        let expected = net.training_loss(&rows, CHECKED_IMAGES, training, clock);
         self.require(
             "loss",
             relative_error(&trainer.take_losses()?, &[expected.loss]),
@@ -212,9 +216,21 @@ impl Workload {
         }?;
         pass.load(&data.images(0..self.batch_size), &data.labels()?[..self.batch_size])?;
         let clocks = Clocks::new(gpu, &[Clock::default()])?;
-        let budget = Budget { epsilons: &[DEFAULT_RADIUS], clip: true, region: None };
+        let (climb, margins) = (Climb::pgd(40), &gpu.zeros(self.batch_size)?);
+        let (radii, step_sizes) =
+            (gpu.upload(&[DEFAULT_RADIUS])?, &gpu.upload(&[climb.step_size(DEFAULT_RADIUS)])?);
+        let ball = pass.ball(&radii, true);
+        let climber = Climber {
+            pass: &pass,
+            climb,
+            ball,
+            step_sizes,
+            margins,
+            clocks: &clocks,
+            targeted: false,
+        };
         let plan = |batch| {
-            let attack = attacking.then(|| Climb::pgd(40).plan(&pass, batch, budget, &clocks));
+            let attack = attacking.then(|| climber.whole(batch, batch));
             Ok(attack
                 .unwrap_or_else(|| Ok(Plan::new(gpu)))?
                 .then(pass.forward(batch, Mode::Inference)?))

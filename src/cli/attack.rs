@@ -10,7 +10,7 @@ use gibbon::attack::{Attack, Crafted, Goal, Lbfgs, Recipe, Region, Search, Targe
 use gibbon::data::{Dataset, NpzWriter, Split};
 use gibbon::evaluate::{Outcome, median, outcomes, success_rate};
 use gibbon::kernel::Precision;
-use gibbon::model::{Model, parse_fraction};
+use gibbon::model::{Model, Norm};
 use gibbon::network::Network;
 use gibbon::report::percent;
 use gibbon::report::picture;
@@ -19,6 +19,7 @@ use serde::Serialize;
 
 use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
+use crate::threat::Threat;
 
 const PICTURED_IMAGES: usize = 12;
 
@@ -26,7 +27,7 @@ const PICTURED_IMAGES: usize = 12;
 pub struct AttackCommand {
     /// A model file
     model: PathBuf,
-    /// How the images are found
+    /// How the images are found. lbfgs, deepfool, cw and jsma have no budget unless --epsilon is given
     #[arg(long, value_enum)]
     attack: Attack,
     /// An NPZ file, or a folder for PNG files
@@ -45,19 +46,6 @@ pub struct AttackCommand {
     /// The width of the frame or of each strip of tape (default: a sixth and a seventh of the side)
     #[arg(long, value_name = "PIXELS", requires = "region")]
     region_size: Option<usize>,
-    /// How far each pixel may move, as in 0.25 or 8/255 (default: as the model trained; for lbfgs,
-    /// any distance)
-    #[arg(long, value_parser = parse_fraction)]
-    epsilon: Option<f32>,
-    /// Let changed images leave the range 0 to 1
-    #[arg(long)]
-    no_clip: bool,
-    /// Evaluations of the model for each image (default: 40; for lbfgs, 100)
-    #[arg(long)]
-    steps: Option<usize>,
-    /// The size of BIM's and PGD's steps (default: 2.5 × epsilon / steps)
-    #[arg(long, value_parser = parse_fraction)]
-    step_size: Option<f32>,
     /// lbfgs: minimise cross-entropy + lambda × squared L2. Without it, each image finds its own
     #[arg(long, group = "goal")]
     lambda: Option<f32>,
@@ -68,17 +56,10 @@ pub struct AttackCommand {
     /// at 0.08 × the square root of the image's size)
     #[arg(long, group = "goal")]
     distance: Option<f32>,
-    /// Decides random starts and random targets
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Images at a time (default: what suits the adapter)
-    #[arg(long)]
-    batch_size: Option<usize>,
-    /// The arithmetic of FGSM's, BIM's and PGD's search. Verdicts are always f32
-    #[arg(long, value_enum, default_value_t)]
-    precision: Precision,
     #[command(flatten)]
     data: Data,
+    #[command(flatten)]
+    threat: Threat,
 }
 
 #[derive(Serialize)]
@@ -91,6 +72,8 @@ struct Report {
     target: Option<String>,
     region: Option<String>,
     steps: usize,
+    restarts: usize,
+    source: Option<ModelName>,
     precision: Precision,
     out: String,
     success_rate: Option<f64>,
@@ -115,19 +98,24 @@ struct Row {
 impl AttackCommand {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = Model::load(&self.model)?;
-        let epsilon = self.epsilon.or((self.attack != Attack::Lbfgs).then(|| model.radii().0));
-        let recipe = self.recipe(&model, epsilon)?;
-        let (kernels, data) =
-            (global.kernels()?.with_precision(self.precision)?, self.data.load(Split::Test)?);
+        let recipe = self.recipe(&model)?;
+        let source = self.threat.source.as_ref().map(Model::load).transpose()?;
+        source.iter().try_for_each(|it| model.architecture().check_alike(it.architecture()))?;
+        let (kernels, data) = (
+            global.kernels()?.with_precision(self.threat.precision)?,
+            self.data.load_for(Split::Test, model.architecture().input())?,
+        );
         let as_png = self.prepare_output(&model, &data)?;
         let (network, mut observer) = (Network::new(&kernels, &model)?, Meter::observer());
 
+        let attacked =
+            source.as_ref().map_or(Ok(network.clone()), |it| Network::new(&kernels, it))?;
         let start = Instant::now();
-        let mut crafted = craft(&network, &data, &recipe, &mut observer)?;
+        let mut crafted = craft(&attacked, &data, &recipe, &mut observer)?;
         let images_per_second = data.count() as f64 / start.elapsed().as_secs_f64();
         if as_png {
             // Success is judged on exactly what is saved.
-            crafted.images = crafted.images.rounded_to_bytes(&data, epsilon.unwrap_or(1.0));
+            crafted.round_to_bytes(&data, &recipe);
         }
         let outcomes = outcomes(&network, &data, &crafted, &mut observer)?;
         let files = if as_png {
@@ -152,15 +140,25 @@ impl AttackCommand {
             saved_as: files.get(image).cloned(),
         };
         let setup = self.data.setup(&kernels, Split::Test, &data);
+        let effort = recipe.search.effort();
         let report = Report {
-            setup: setup.changing(epsilon.unwrap_or(1.0), 0.0, recipe.clip, recipe.seed),
+            setup: setup
+                .changing(effort.epsilon.unwrap_or(1.0), 0.0, recipe.clip, recipe.seed)
+                .in_norm(effort.epsilon.map_or(Norm::Linf, |_| recipe.norm)),
             model: ModelName::new(&self.model, &model),
 
             attack: self.attack,
             target: recipe.effective_target().map(|target| target.to_string()),
             region: self.region.as_ref().map(|region| region.display().to_string()),
-            steps: recipe.search.steps(),
-            precision: self.precision,
+            steps: effort.steps,
+            restarts: recipe.restarts,
+            source: self
+                .threat
+                .source
+                .as_ref()
+                .zip(source)
+                .map(|(path, it)| ModelName::new(path, &it)),
+            precision: self.threat.precision,
             out: self.out.display().to_string(),
             success_rate: success_rate(&outcomes),
             images_per_second,
@@ -172,22 +170,24 @@ impl AttackCommand {
         print(global, &report)
     }
 
-    fn recipe(&self, model: &Model, epsilon: Option<f32>) -> Result<Recipe> {
+    fn recipe(&self, model: &Model) -> Result<Recipe> {
+        let Threat { no_clip, steps, step_size, restarts, seed, batch_size, .. } = self.threat;
+        let (norm, epsilon) =
+            match self.attack.seeks_least_change() && self.threat.epsilon.is_none() {
+                true => (self.threat.norm.unwrap_or(Norm::L2), None),
+                false => self.threat.budget(model).map(|(norm, epsilon)| (norm, Some(epsilon)))?,
+            };
         let shape = model.architecture().input();
         let goal = self
             .lambda
             .map(Goal::Lambda)
             .or(self.confidence.map(Goal::Confidence))
             .or(self.distance.map(Goal::Distance));
-        let search = match self.attack.within(epsilon.unwrap_or(0.0), self.steps, self.step_size) {
+        let search = match self.attack.search(epsilon, steps, step_size) {
             Search::Lbfgs(usual) => {
                 let distortion =
                     (self.target == Some(Target::Own)).then(|| Goal::distortion(shape));
-                Search::Lbfgs(Lbfgs {
-                    goal: goal.or(distortion).unwrap_or(usual.goal),
-                    epsilon,
-                    ..usual
-                })
+                Search::Lbfgs(Lbfgs { goal: goal.or(distortion).unwrap_or(usual.goal), ..usual })
             }
             _ if goal.is_some() => {
                 return Err(Error::Setting(
@@ -202,12 +202,14 @@ impl AttackCommand {
             Some("tape") => Ok(Region::Tape(self.region_size)),
             _ => Region::from_picture(name),
         });
-        let Self { target, seed, batch_size, .. } = *self;
         let recipe = Recipe {
             search,
-            target,
+            norm,
+            target: self.target,
             region: region.transpose()?,
-            clip: !self.no_clip,
+            clip: !no_clip,
+            restarts,
+            persists: self.threat.source.is_some(),
             seed,
             batch_size,
         };
@@ -220,14 +222,15 @@ impl AttackCommand {
     fn prepare_output(&self, model: &Model, data: &Dataset) -> Result<bool> {
         data.check_shape(model.architecture().input())?;
         let mask = self.region.as_deref().unwrap_or(&self.model);
+        let source = self.threat.source.as_deref().unwrap_or(&self.model);
         for output in self.picture.iter().chain([&self.out]).filter(|output| !output.is_dir()) {
-            file::check_not_among(output, &[&self.model, &self.data.data, mask])?;
+            file::check_not_among(output, &[&self.model, &self.data.data, mask, source])?;
         }
         self.picture.iter().try_for_each(|path| file::check_writable(path))?;
         if self.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
             return Ok(file::check_writable(&self.out).map(|()| false)?);
         }
-        if self.no_clip {
+        if self.threat.no_clip {
             return Err(Error::Setting(
                 "a PNG file can't hold unclipped images: give --out FILE.npz".into(),
             )
@@ -284,6 +287,7 @@ impl Display for Report {
             region.as_deref().unwrap_or("whole image"),
         );
         write!(f, "{setup}{model}")?;
+        self.source.iter().try_for_each(|source| writeln!(f, "Source   {}", source.model))?;
         writeln!(
             f,
             "Attack   {}, up to {steps} steps; target: {target}; region: {region}\n",

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use gibbon::Progress;
 use gibbon::gpu::Adapter;
-use gibbon::model::Model;
+use gibbon::model::{Model, Norm};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -26,6 +26,7 @@ pub struct Setup {
     pub images: usize,
     preprocessing: &'static str,
     pub epsilon: f32,
+    norm: Norm,
     pub zeta: f32,
     pub clip: bool,
     pub seed: u64,
@@ -43,10 +44,15 @@ impl Setup {
             images,
             preprocessing,
             epsilon: 0.0,
+            norm: Norm::Linf,
             zeta: 0.0,
             clip: true,
             seed: 0,
         }
+    }
+
+    pub fn in_norm(self, norm: Norm) -> Self {
+        Self { norm, ..self }
     }
 
     pub fn changing(self, epsilon: f32, zeta: f32, clip: bool, seed: u64) -> Self {
@@ -56,11 +62,11 @@ impl Setup {
 
 impl Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { adapter, data, images, preprocessing, epsilon, zeta, seed, .. } = self;
+        let Self { adapter, data, images, preprocessing, epsilon, norm, zeta, seed, .. } = self;
         let clipping = if self.clip { "clipped to [0, 1]" } else { "not clipped" };
         writeln!(f, "Adapter  {adapter}")?;
         writeln!(f, "Data     {images} images of {data}; {preprocessing}")?;
-        writeln!(f, "Changes  ε = {epsilon}, ζ = {zeta}, {clipping}; seed {seed}")
+        writeln!(f, "Changes  ε = {epsilon} in {norm}, ζ = {zeta}, {clipping}; seed {seed}")
     }
 }
 
@@ -118,6 +124,9 @@ impl Meter {
             Progress::Working { task, done, total } => {
                 self.advance(task, done, total, |_| format!("{done} of {total}"))
             }
+            Progress::Reviewed { epoch, clean, pgd, collapsed } => self.bar.suspend(|| {
+let (clean, pgd) = (100.0 * clean, 100.0 * pgd);
+if collapsed { eprintln!("warning: training has collapsed in epoch {epoch}: held-out images are {clean:.1}% clean, {pgd:.1}% under PGD"); } }),
             Progress::Downloading { url } => eprintln!("Downloading {url}"),
             _ => {}
         }

@@ -112,7 +112,7 @@ impl Story {
         let model = train(kernels, &architecture, data, &training, &mut Meter::observer())?.model;
         model.save(path)?;
         let network = Network::new(kernels, &model)?;
-        let grades = evaluate(&network, test, grading, &mut Meter::observer())?.swap_remove(0);
+        let grades = evaluate(&network, test, grading, &mut Meter::observer())?;
         Ok(Row { method, model: path.display().to_string(), scores: Scores::from(&grades), grades })
     }
 

@@ -4,71 +4,70 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use gibbon::attack::{Attack, Search};
 use gibbon::data::Split;
-use gibbon::evaluate::{Grade, Grades, Grading, evaluate};
+use gibbon::evaluate::{ClassResult, Curve, Grade, Grades, Grading, Sign, audit};
 use gibbon::kernel::Precision;
 use gibbon::model::{Model, parse_fraction};
 use gibbon::network::Network;
-use gibbon::report::{Table, percent};
+use gibbon::report::audit::Findings;
+use gibbon::report::{audit_page, percent};
+use gibbon::{Error, file};
 use serde::Serialize;
 
 use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
+use crate::threat::Threat;
 
 #[derive(Args)]
 pub struct Eval {
     /// A model file
     model: PathBuf,
-    /// The attacks to run. All but FGSM take the first 1,000 images unless --limit is given
-    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Grading::default().attacks)]
+    /// The attacks to run (default: fgsm, pgd, apgd and a short run of square). All but fgsm take
+    /// the first 1,000 images unless --limit is given
+    #[arg(long, value_enum, value_delimiter = ',')]
     attack: Vec<Attack>,
-    /// How far an attack may move each pixel, as in 0.25 or 8/255 (default: as the model trained)
-    #[arg(long, value_parser = parse_fraction)]
-    epsilon: Option<f32>,
     /// How far noise moves each pixel (default: as the model trained)
     #[arg(long, value_parser = parse_fraction)]
     zeta: Option<f32>,
-    /// Let changed images leave the range 0 to 1
-    #[arg(long)]
-    no_clip: bool,
-    /// The steps of the iterative attacks (default: 40; for lbfgs, 100)
-    #[arg(long)]
-    steps: Option<usize>,
-    /// The size of BIM's and PGD's steps (default: 2.5 × epsilon / steps)
-    #[arg(long, value_parser = parse_fraction)]
-    step_size: Option<f32>,
-    /// PGD's random starts. An image must survive them all
-    #[arg(long, default_value_t = Grading::default().restarts)]
-    restarts: usize,
-    /// Decides the noise and the random starts
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Images at a time (default: what suits the adapter)
-    #[arg(long)]
-    batch_size: Option<usize>,
-    /// The arithmetic of the attacks' search. Verdicts are always f32
-    #[arg(long, value_enum, default_value_t)]
-    precision: Precision,
+    /// Exit with status 3 if the worst-case accuracy is under this fraction. The default attack is then auto
+    #[arg(long, value_name = "ACCURACY")]
+    fail_under: Option<f64>,
+    /// Also write one self-contained page
+    #[arg(long, value_name = "FILE.html")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     data: Data,
+    #[command(flatten)]
+    threat: Threat,
 }
+
+/// The accuracy is under `--fail-under`.
+#[derive(Debug, thiserror::Error)]
+#[error("the worst-case accuracy, {}, is under the required {}", percent(*.0), percent(*.1))]
+pub struct GateMissed(f64, f64);
 
 /// One model's grades, by condition.
 #[derive(Serialize)]
 pub struct Scores {
     accuracy: BTreeMap<&'static str, f64>,
-    /// How many images each accuracy rests on.
+    /// The 95% confidence interval of each.
+    intervals: BTreeMap<&'static str, [f64; 2]>,
+    /// How many images each rests on.
     graded_images: BTreeMap<&'static str, usize>,
 }
 
 impl From<&Grades> for Scores {
     fn from(Grades(grades): &Grades) -> Self {
+        fn column<T>(grades: &[Grade], of: fn(&Grade) -> T) -> BTreeMap<&'static str, T> {
+            grades.iter().map(|grade| (grade.name, of(grade))).collect()
+        }
         Self {
-            accuracy: grades.iter().map(|grade| (grade.name, grade.accuracy())).collect(),
-            graded_images: grades.iter().map(|grade| (grade.name, grade.correct.len())).collect(),
+            accuracy: column(grades, Grade::accuracy),
+            intervals: column(grades, Grade::interval),
+            graded_images: column(grades, |it| it.correct.len()),
         }
     }
 }
@@ -92,100 +91,165 @@ impl Effort {
         };
         Self {
             attack,
-            steps: search.steps(),
+            steps: search.effort().steps,
             step_size,
-            starts: if attack == Attack::Pgd { grading.restarts } else { 1 },
+            starts: if search.is_random() { grading.restarts } else { 1 },
         }
     }
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     #[serde(flatten)]
     setup: Setup,
     #[serde(flatten)]
     model: ModelName,
+    source: Option<ModelName>,
     precision: Precision,
     attacks: Vec<Effort>,
+    verdict: Vec<String>,
+    warnings: Vec<String>,
     #[serde(flatten)]
     scores: Scores,
+    curve: &'a Curve,
+    classes: &'a [ClassResult],
+    /// The label, the answer and the number of images.
+    confusion: Vec<[usize; 3]>,
+    masking: &'a [Sign],
+    fail_under: Option<f64>,
     #[serde(skip)]
-    grades: Grades,
+    findings: Findings<'a>,
 }
 
 impl Eval {
     pub fn run(self, global: &Global) -> Result<()> {
         let model = Model::load(&self.model)?;
-        let (epsilon, zeta) = model.radii();
-        let grading = Grading {
-            attacks: self.attack,
-            epsilon: self.epsilon.unwrap_or(epsilon),
-            zeta: self.zeta.unwrap_or(zeta),
-            clip: !self.no_clip,
-            steps: self.steps,
-            step_size: self.step_size,
-            restarts: self.restarts,
-            iterative_limit: self.data.limit.or(Grading::default().iterative_limit),
-            seed: self.seed,
-            batch_size: self.batch_size,
-        };
-        grading.check()?;
-        let (kernels, data) =
-            (global.kernels()?.with_precision(self.precision)?, self.data.load(Split::Test)?);
-        let grades =
-            evaluate(&Network::new(&kernels, &model)?, &data, &grading, &mut Meter::observer())?
-                .swap_remove(0);
+        let (grading, threat) = (self.grading(&model)?, &self.threat);
+        if let Some(page) = &self.report {
+            file::check_not_among(
+                page,
+                &[&self.model, &self.data.data, threat.source.as_ref().unwrap_or(&self.model)],
+            )?;
+            file::check_writable(page)?;
+        }
+        let source = threat.source.as_ref().map(Model::load).transpose()?;
+        let (kernels, data) = (
+            global.kernels()?.with_precision(threat.precision)?,
+            self.data.load_for(Split::Test, model.architecture().input())?,
+        );
 
+        let attacked = source.as_ref().map(|source| Network::new(&kernels, source)).transpose()?;
+        let audit = audit(
+            attacked.as_ref(),
+            &Network::new(&kernels, &model)?,
+            &data,
+            &grading,
+            &mut Meter::observer(),
+        )?;
+        let findings =
+            Findings { audit: &audit, grading: &grading, data: &data, transfer: source.is_some() };
         let setup = self.data.setup(&kernels, Split::Test, &data);
         let report = Report {
-            setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, grading.seed),
+            setup: setup
+                .changing(grading.epsilon, grading.zeta, grading.clip, grading.seed)
+                .in_norm(grading.norm),
             model: ModelName::new(&self.model, &model),
+            source: threat
+                .source
+                .as_ref()
+                .zip(source)
+                .map(|(path, source)| ModelName::new(path, &source)),
             precision: kernels.precision(),
-
             attacks: grading.attacks.iter().map(|&attack| Effort::new(attack, &grading)).collect(),
-            scores: Scores::from(&grades),
-            grades,
+            verdict: findings.verdict(),
+            warnings: findings.warnings(),
+            scores: Scores::from(&audit.grades),
+            curve: &audit.curve,
+            classes: &audit.classes,
+            confusion: audit
+                .confusion
+                .iter()
+                .map(|(&(label, answer), &count)| [label, answer, count])
+                .collect(),
+            masking: &audit.signs,
+            fail_under: self.fail_under,
+            findings,
         };
-        print(global, &report)
+        print(global, &report)?;
+        if let Some(path) = &self.report {
+            let page = audit_page::render(
+                findings,
+                &report.model.model,
+                &report.settings(),
+                &report.warnings,
+            )?;
+            file::write(path, page.as_bytes())?;
+        }
+        match (audit.grades.worst().accuracy(), self.fail_under) {
+            (worst, Some(least)) if worst < least => bail!(GateMissed(worst, least)),
+            _ => Ok(()),
+        }
+    }
+
+    fn grading(&self, model: &Model) -> Result<Grading> {
+        if let Some(least) = self.fail_under.filter(|least| !(0.0..=1.0).contains(least)) {
+            bail!(Error::Setting(format!(
+                "--fail-under is a fraction, such as 0.8, but is {least}"
+            )));
+        }
+        let only = |attacks| Grading { attacks, ..Grading::default() };
+        let usual = match (self.attack.is_empty(), self.fail_under) {
+            (false, _) => only(self.attack.clone()),
+            (true, Some(_)) => only(vec![Attack::Auto]),
+            (true, None) => Grading::for_audit(),
+        };
+        let Threat { no_clip, steps, step_size, restarts, seed, batch_size, .. } = self.threat;
+        let (norm, epsilon) = self.threat.budget(model)?;
+        let (zeta, iterative_limit) =
+            (self.zeta.unwrap_or(model.radii().1), self.data.limit.or(usual.iterative_limit));
+        let grading = Grading {
+            norm,
+            epsilon,
+            zeta,
+            clip: !no_clip,
+            steps,
+            step_size,
+            restarts,
+            iterative_limit,
+            seed,
+            batch_size,
+            ..usual
+        };
+        Ok(grading.check().map(|()| grading)?)
     }
 }
 
-impl Display for Report {
+impl Report<'_> {
+    fn settings(&self) -> String {
+        let mut text = format!("{}{}", self.setup, self.model);
+        text.extend(self.source.iter().map(|source| format!("Source   {}\n", source.model)));
+        for Effort { attack, steps, step_size, starts } in &self.attacks {
+            let size = step_size.map_or(String::new(), |size| format!(" of {size}"));
+            text += &format!(
+                "Attack   {}: up to {steps} step(s){size}, from {starts} start(s)\n",
+                attack.name()
+            );
+        }
+        let graded = self.scores.graded_images["worst"];
+        if graded < self.setup.images {
+            text += &format!(
+                "Limit    iterative attacks use the first {graded} images; --limit N takes N\n"
+            );
+        }
+        text
+    }
+}
+
+impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { setup, model, attacks, scores, grades: Grades(grades), .. } = self;
-        writeln!(f, "{setup}{model}")?;
-        let row = |grade: &Grade| {
-            vec![
-                grade.name.to_owned(),
-                percent(grade.accuracy()),
-                grade.count().to_string(),
-                grade.correct.len().to_string(),
-            ]
-        };
-        writeln!(
-            f,
-            "{}\n",
-            Table::new(&["Images", "Accuracy", "Correct", "Of"], 1, grades.iter().map(row))
-        )?;
-        writeln!(
-            f,
-            "worst counts the images that are right in every row. A stronger attack may lower it."
-        )?;
-        let iterative: Vec<_> =
-            attacks.iter().filter(|effort| effort.attack != Attack::Fgsm).collect();
-        for Effort { attack, steps, step_size, starts } in &iterative {
-            let (name, size) =
-                (attack.name(), step_size.map_or(String::new(), |size| format!(" of {size}")));
-            writeln!(f, "{name} took up to {steps} steps{size} from {starts} start(s).")?;
-            if let Some(images) =
-                scores.graded_images.get(name).filter(|&&images| images < setup.images)
-            {
-                writeln!(f, "{name} and worst use the first {images} images; --limit N takes N.")?;
-            }
-        }
-        if iterative.is_empty() {
-            writeln!(f, "FGSM accuracy alone is not robustness: add --attack pgd.")?;
-        }
-        Ok(())
+        let findings = &self.findings;
+        writeln!(f, "{}\n{}\n\n{}\n", self.settings(), findings.classes(), findings.curve_title())?;
+        writeln!(f, "{}\n\n{}\n", findings.curve(), findings.grades())?;
+        self.verdict.iter().chain(&self.warnings).try_for_each(|line| writeln!(f, "{line}"))
     }
 }

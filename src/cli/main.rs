@@ -7,9 +7,11 @@ mod demo;
 mod detect;
 mod eval;
 mod flags;
+mod interrupt;
 mod machine;
 mod predict;
 mod reproduce;
+mod threat;
 mod train;
 mod tune;
 
@@ -87,9 +89,6 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     eprintln!("error: {error:#}");
-    ExitCode::from(if matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_))) {
-        2
-    } else {
-        1
-    })
+    let usage = matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_)));
+    ExitCode::from(if error.is::<eval::GateMissed>() { 3 } else { 1 + u8::from(usage) })
 }

@@ -1,20 +1,24 @@
 //! `gibbon train`
 
+use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use gibbon::data::Split;
-use gibbon::file;
 use gibbon::kernel::Precision;
 use gibbon::model::{Architecture, Description, Training};
-use gibbon::report::Table;
-use gibbon::train::{Epoch, train};
+use gibbon::report::{Table, percent};
+use gibbon::train::{Checkpoints, Epoch, train_with_checkpoints};
+use gibbon::{Error, file};
 use serde::Serialize;
 
+use crate::bench::parse_seconds;
 use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
+use crate::interrupt::stop_flag;
 
 const USUAL_OUT: &str = "model.safetensors";
 
@@ -34,6 +38,12 @@ pub struct Train {
     /// The arithmetic of training
     #[arg(long, value_enum, default_value_t)]
     precision: Precision,
+    /// Carry on from the checkpoint beside --out, or start afresh if there is none
+    #[arg(long)]
+    resume: bool,
+    /// The time between checkpoints. Ctrl-C and SIGTERM also make one
+    #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = parse_seconds)]
+    checkpoint_seconds: Duration,
     #[command(flatten)]
     data: Data,
 }
@@ -49,13 +59,23 @@ struct Report {
     training: Training,
     epochs: Vec<Epoch>,
     images_per_second: f64,
-    /// Training always starts from the first weights.
+    kept_epoch: usize,
+    collapsed: bool,
     resumed_from_step: usize,
 }
 
 impl Train {
     pub fn run(self, global: &Global) -> Result<()> {
-        let Self { out, arch, dropout, training, precision, data: source } = self;
+        let Self {
+            out,
+            arch,
+            dropout,
+            training,
+            precision,
+            resume,
+            checkpoint_seconds,
+            data: source,
+        } = self;
         training.check()?;
         let description = Description::open(&arch)?;
         let description =
@@ -75,27 +95,60 @@ impl Train {
             .context(arch.clone())?;
         let data = source.limited(whole)?;
 
-        let trained = train(&kernels, &architecture, &data, &training, &mut Meter::observer())?;
+        let (path, stop) = (prepare_checkpoint(&out, resume)?, stop_flag()?);
+        let checkpoints = Checkpoints { path: &path, interval: checkpoint_seconds, stop: &stop };
+        let trained = match train_with_checkpoints(
+            &kernels,
+            &architecture,
+            &data,
+            &training,
+            checkpoints,
+            &mut Meter::observer(),
+        ) {
+            Err(error @ (Error::Interrupted { .. } | Error::Device(_))) if path.exists() => {
+                bail!("{error}: run the same command with --resume to carry on")
+            }
+            trained => trained?,
+        };
         trained.model.save(&out)?;
+        // A checkpoint that stays costs only space.
+        _ = std::fs::remove_file(&path);
         let setup = source.setup(&kernels, Split::Train, &data);
         let report = Report {
-            setup: setup.changing(
-                training.epsilon,
-                training.zeta,
-                !training.no_clip,
-                training.seed,
-            ),
+            setup: setup
+                .changing(training.epsilon, training.zeta, !training.no_clip, training.seed)
+                .in_norm(training.norm),
             model: ModelName::new(&out, &trained.model),
             precision: kernels.precision(),
 
             arch,
             training: training.resolved(),
+            collapsed: trained.epochs.iter().any(|it| it.held_out.is_some_and(|it| it.collapsed)),
+            kept_epoch: trained.kept_epoch,
             epochs: trained.epochs,
             images_per_second: trained.images_per_second,
-            resumed_from_step: 0,
+            resumed_from_step: trained.resumed_from_step,
         };
         print(global, &report)
     }
+}
+
+/// The checkpoint's path. Without `--resume`, one that is there is moved aside, and so not lost.
+fn prepare_checkpoint(out: &Path, resume: bool) -> Result<PathBuf> {
+    let beside =
+        |ending: &str| PathBuf::from([out.as_os_str(), ending.as_ref()].join(OsStr::new(".")));
+    let path = beside("checkpoint");
+    if !resume && path.exists() {
+        let aside =
+            (1..).map(|number| beside(&format!("checkpoint.{number}"))).find(|it| !it.exists());
+        let aside = aside.context("there is no free name for the old checkpoint")?;
+        std::fs::rename(&path, &aside).with_context(|| path.display().to_string())?;
+        eprintln!(
+            "Starting afresh, since --resume is not given. The old checkpoint is now {}",
+            aside.display()
+        );
+    }
+    Ok(path)
 }
 
 impl Display for Report {
@@ -106,14 +159,36 @@ impl Display for Report {
             f,
             "{setup}Training {arch}, {method} (α = {alpha}, β = {beta}), {images_per_second:.0} images/s\n"
         )?;
-        let rows = self.epochs.iter().zip(1..).map(|(Epoch { loss, seconds }, number)| {
-            vec![number.to_string(), format!("{loss:.4}"), format!("{seconds:.1}")]
-        });
-        writeln!(
-            f,
-            "{}\n\nSaved {}",
-            Table::new(&["Epoch", "Loss", "Seconds"], 0, rows),
-            model.model
-        )
+        let rows =
+            self.epochs.iter().zip(1..).map(|(Epoch { loss, seconds, held_out }, number)| {
+                let held_out = held_out.iter().flat_map(|it| {
+                    [
+                        percent(it.clean),
+                        percent(it.pgd) + if it.collapsed { " (collapsed)" } else { "" },
+                    ]
+                });
+                [number.to_string(), format!("{loss:.4}"), format!("{seconds:.1}")]
+                    .into_iter()
+                    .chain(held_out)
+                    .collect()
+            });
+        let watched = self.epochs.iter().any(|epoch| epoch.held_out.is_some());
+        let header = ["Epoch", "Loss", "Seconds", "Held-out clean", "Held-out PGD"];
+        writeln!(f, "{}\n", Table::new(&header[..if watched { 5 } else { 3 }], 0, rows))?;
+        if self.resumed_from_step > 0 {
+            writeln!(f, "Resumed from step {}.", self.resumed_from_step)?;
+        }
+        if self.collapsed {
+            writeln!(
+                f,
+                "Training collapsed. Try a longer --ramp, a lower --learning-rate or --method pgd."
+            )?;
+        }
+        let kept = if watched {
+            format!(", with the weights of epoch {}", self.kept_epoch)
+        } else {
+            String::new()
+        };
+        writeln!(f, "Saved {}{kept}", model.model)
     }
 }

@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use super::Pixels;
 use super::labels::Classes;
+use sha2::{Digest, Sha256};
+
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
 
@@ -142,20 +144,14 @@ impl Dataset {
         })
     }
 
-    /// The images as an 8-bit file holds them. A value that rounding would take more than `radius`
-    /// from its original is rounded the other way.
-    pub fn rounded_to_bytes(&self, originals: &Self, radius: f32) -> Self {
-        let all = |data: &Self| data.images(0..data.count());
-        let byte = |(value, original): (f32, f32)| {
-            // The slack lets a budget such as 8/255 reach its own edge.
-            let (low, high) = (
-                (255.0 * (original - radius) - 1e-3).ceil(),
-                (255.0 * (original + radius) + 1e-3).floor(),
-            );
-            (255.0 * value).round().min(high).max(low) as u8
+    /// The SHA-256 of its images and labels, which ties saved work to the data that it came from.
+    pub(crate) fn fingerprint(&self) -> String {
+        let pixels = match &self.pixels {
+            Pixels::Bytes(bytes) => &bytes[..],
+            Pixels::Floats(floats) => bytemuck::cast_slice(floats),
         };
-        let pixels = Pixels::Bytes(all(self).into_iter().zip(all(originals)).map(byte).collect());
-        Self::unchecked(self.shape, pixels, self.labels.clone())
+        let labels: &[u8] = bytemuck::cast_slice(self.labels.as_deref().unwrap_or_default());
+        hex::encode(Sha256::new().chain_update(pixels).chain_update(labels).finalize())
     }
 
     /// Refuses images that a model with this input can't take. A flat input takes any image with

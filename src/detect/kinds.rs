@@ -192,7 +192,12 @@ impl Workshop<'_> {
                     observer(Progress::Working { task: kind.name(), done, total });
                 }
             })?,
-            None => Crafted { images: paint_frame(self.originals)?, targets: None, lambdas: None },
+            None => Crafted {
+                images: paint_frame(self.originals)?,
+                targets: None,
+                lambdas: None,
+                by_square: Vec::new(),
+            },
         };
         let outcomes = outcomes(self.model, self.originals, &crafted, &mut |_| {})?;
         let readings = self.reader.read(&crafted.images, &mut |_| {})?;

@@ -1,126 +1,48 @@
 //! Accuracy when clean, noisy and attacked, and each image's worst case.
 
-use serde::Serialize;
-
-use super::predict;
-use crate::attack::{Attack, Attacker, Recipe, Search};
+use super::grading::Condition;
+use super::{Grading, predict};
+use crate::attack::{Attack, Recipe, craft_from};
 use crate::data::Dataset;
-use crate::error::ensure;
-use crate::model::DEFAULT_RADIUS;
-use crate::network::{Mode, Network, Pass, PlanForBatch};
+use crate::network::Network;
+use crate::statistics::interval;
 use crate::{Observer, Progress, Result};
 
-/// How to grade.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Grading {
-    /// The attacks to run, besides the clean and the noisy images.
-    pub attacks: Vec<Attack>,
-    /// The attacks' L∞ budget.
-    pub epsilon: f32,
-    /// The size of the noise.
-    pub zeta: f32,
-    /// Whether changed images are clipped to [0, 1].
-    pub clip: bool,
-    /// The steps of the iterative attacks. Left out, each has its usual number.
-    pub steps: Option<usize>,
-    /// The size of BIM's and PGD's. Left out, it is 2.5 ε / steps.
-    pub step_size: Option<f32>,
-    /// How many random starts PGD gets. An image must survive them all.
-    pub restarts: usize,
-    /// The iterative attacks take only this many images, from the first on.
-    pub iterative_limit: Option<usize>,
-    /// Decides the noise and the random starts.
-    pub seed: u64,
-    /// Images at a time. Left out, it suits the adapter.
-    pub batch_size: Option<usize>,
+/// Images are changed and graded in parts of this many values, which bounds the memory.
+const PART_VALUES: usize = 1 << 24;
+const MOST_EXAMPLES: usize = 12;
+
+/// A changed image that the model got wrong, though it had the original right.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Example {
+    /// Its place in the data.
+    pub image: usize,
+    /// Its values, channels last.
+    pub pixels: Vec<f32>,
 }
 
-impl Default for Grading {
-    fn default() -> Self {
-        Self {
-            attacks: vec![Attack::Fgsm, Attack::Pgd],
-            epsilon: DEFAULT_RADIUS,
-            zeta: DEFAULT_RADIUS,
-            clip: true,
-            steps: None,
-            step_size: None,
-            restarts: 1,
-            iterative_limit: Some(1000),
-            seed: 0,
-            batch_size: None,
-        }
-    }
-}
-
-impl Grading {
-    /// Refuses settings that are out of range.
-    pub fn check(&self) -> Result<()> {
-        ensure!(self.restarts > 0, Setting, "restarts must be at least 1");
-        ensure!(self.iterative_limit != Some(0), Setting, "the limit must be at least 1 image");
-        self.recipe(self.search(Attack::Pgd)).check()?;
-        self.recipe(Search::Noise(self.zeta)).check()
-    }
-
-    /// What an attack does under these settings.
-    pub fn search(&self, attack: Attack) -> Search {
-        attack.within(self.epsilon, self.steps, self.step_size)
-    }
-
-    fn recipe(&self, search: Search) -> Recipe {
-        Recipe {
-            clip: self.clip,
-            seed: self.seed,
-            batch_size: self.batch_size,
-            ..Recipe::new(search)
-        }
-    }
-
-    /// Clean images are those with no noise.
-    fn conditions(&self, images: usize) -> Vec<Condition> {
-        let condition = |name, search, images, rounds| Condition {
-            name,
-            recipe: self.recipe(search),
-            images,
-            rounds,
-        };
-        let mut conditions = vec![
-            condition("clean", Search::Noise(0.0), images, 1),
-            condition("noise", Search::Noise(self.zeta), images, 1),
-        ];
-        for &attack in &self.attacks {
-            let limit = self.iterative_limit.filter(|_| attack != Attack::Fgsm).unwrap_or(images);
-            let rounds = if attack == Attack::Pgd { self.restarts } else { 1 };
-            if conditions.iter().all(|it| it.name != attack.name()) {
-                conditions.push(condition(
-                    attack.name(),
-                    self.search(attack),
-                    images.min(limit),
-                    rounds,
-                ));
-            }
-        }
-        conditions
-    }
-}
-
-/// One row of the result.
-struct Condition {
-    name: &'static str,
-    recipe: Recipe,
-    images: usize,
-    rounds: usize,
-}
-
-/// Which images one model got right under one condition.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// What a model made of the images under one condition.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Grade {
     /// The condition's name, or `worst`.
     pub name: &'static str,
-    /// For each image that was tried, from the first on.
+    /// The attack, if it is one.
+    pub attack: Option<Attack>,
+    /// The model's class for each image that was tried, from the first on.
+    pub answers: Vec<usize>,
+    /// Whether each of those is right.
     pub correct: Vec<bool>,
+    /// The first few failures.
+    pub examples: Vec<Example>,
+    pub(super) by_square: Vec<bool>,
 }
 
 impl Grade {
+    /// A grade that only counts.
+    pub fn of(correct: Vec<bool>) -> Self {
+        Self { correct, ..Self::default() }
+    }
+
     /// The number of images that it got right.
     pub fn count(&self) -> usize {
         self.correct.iter().filter(|&&correct| correct).count()
@@ -130,75 +52,131 @@ impl Grade {
     pub fn accuracy(&self) -> f64 {
         self.count() as f64 / self.correct.len() as f64
     }
+
+    /// The 95% confidence interval of that share, over the choice of images.
+    pub fn interval(&self) -> [f64; 2] {
+        interval(self.count(), self.correct.len())
+    }
+
+    pub(super) fn fails(&self, image: usize) -> bool {
+        self.correct.get(image) == Some(&false)
+    }
 }
 
 /// One model's grades: clean, noise, each attack, and last the worst case.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Grades(pub Vec<Grade>);
 
 impl Grades {
-    /// Adds the worst case: right under every condition, on the images that all of them saw.
-    fn with_worst(mut grades: Vec<Grade>) -> Self {
-        let shared = grades.iter().map(|grade| grade.correct.len()).min().unwrap_or(0);
-        let correct =
-            (0..shared).map(|image| grades.iter().all(|grade| grade.correct[image])).collect();
-        grades.push(Grade { name: "worst", correct });
-        Self(grades)
-    }
-
     /// The accuracy under the condition with this name, if it was graded.
     pub fn accuracy(&self, name: &str) -> Option<f64> {
         self.0.iter().find(|grade| grade.name == name).map(Grade::accuracy)
     }
+
+    /// The grade on the images as they are.
+    pub fn clean(&self) -> &Grade {
+        &self.0[0]
+    }
+
+    /// Right under every condition, on the images that the iterative attacks took.
+    pub fn worst(&self) -> &Grade {
+        &self.0[self.0.len() - 1]
+    }
 }
 
-/// Grades each of the network's models.
+/// Grades a network of one model.
 pub fn evaluate(
     network: &Network,
     data: &Dataset,
     grading: &Grading,
     observer: Observer,
-) -> Result<Vec<Grades>> {
-    grading.check()?;
-    let conditions = grading.conditions(data.count());
-    let sizes = conditions.iter().map(|it| Attacker::batch_size(network, it.images, &it.recipe));
-    let pass =
-        Pass::new(network, sizes.collect::<Result<Vec<_>>>()?.into_iter().min().unwrap_or(1))?;
-    let mut models = vec![Vec::new(); network.models()];
-    for condition in &conditions {
-        for (grades, correct) in models.iter_mut().zip(grade(&pass, data, condition, observer)?) {
-            grades.push(Grade { name: condition.name, correct });
-        }
-    }
-    Ok(models.into_iter().map(Grades::with_worst).collect())
+) -> Result<Grades> {
+    evaluate_transfer(None, network, data, grading, observer)
 }
 
-/// For each model, whether each image is classified correctly in every round.
-fn grade(
-    pass: &Pass,
+/// The same, where the attacks see only `source`, if there is one.
+pub fn evaluate_transfer(
+    source: Option<&Network>,
+    network: &Network,
+    data: &Dataset,
+    grading: &Grading,
+    observer: Observer,
+) -> Result<Grades> {
+    grading.check()?;
+    let architecture = network.architecture();
+    source.iter().try_for_each(|it| architecture.check_alike(it.architecture()))?;
+    data.check_shape(architecture.input())?;
+    data.check_labels(architecture.classes())?;
+
+    let mut grades = Vec::new();
+    for condition in grading.conditions(data.count()) {
+        grades.push(grade(
+            [source.unwrap_or(network), network],
+            source.is_some(),
+            data,
+            &condition,
+            grades.first(),
+            grading.batch_size,
+            observer,
+        )?);
+    }
+    let verdict = |image: usize| {
+        let deciding = grades.iter().find(|grade| grade.fails(image)).unwrap_or(&grades[0]);
+        (deciding.answers[image], deciding.correct[image])
+    };
+    let (answers, correct) = (0..grading.iterative_images(data.count())).map(verdict).unzip();
+    grades.push(Grade { name: "worst", answers, correct, ..Grade::default() });
+    Ok(Grades(grades))
+}
+
+/// Changes the images against the first network, and grades them on the second.
+pub(super) fn grade(
+    [source, network]: [&Network; 2],
+    persists: bool,
     data: &Dataset,
     condition: &Condition,
+    clean: Option<&Grade>,
+    batch_size: Option<usize>,
     observer: Observer,
-) -> Result<Vec<Vec<bool>>> {
-    let Condition { name, ref recipe, images, rounds } = *condition;
-    let (mut attacker, labels) = (Attacker::new(pass, data, recipe)?, data.labels()?);
-    let mut forward = PlanForBatch::default();
-    let mut correct = vec![vec![true; images]; pass.batch().models()];
-    for round in 0..rounds {
-        for (range, batch) in pass.batches(images) {
-            attacker.run(range.clone(), batch, round)?;
-            forward.get(batch, || pass.forward(batch, Mode::Inference))?.run()?;
-            for (correct, answers) in correct.iter_mut().zip(predict::read(pass, range.clone())?) {
-                for (image, answer) in range.clone().zip(answers) {
-                    correct[image] &= answer.class == labels[image] as usize;
-                }
-            }
-            observer(Progress::Working {
-                task: name,
-                done: round * images + range.end,
-                total: rounds * images,
-            });
+) -> Result<Grade> {
+    let Condition { name, attack, ref recipe, images: total } = *condition;
+    let (labels, part_size) = (data.labels()?, (PART_VALUES / data.shape().size()).max(1));
+    let mut grade = Grade { name, attack, ..Grade::default() };
+    for first in (0..total).step_by(part_size) {
+        let mut part = data.select(first..total.min(first + part_size))?;
+        if let Some(recipe) = recipe {
+            let crafted = craft_from(
+                source,
+                &part,
+                first,
+                &Recipe { persists, ..recipe.clone() },
+                &mut |progress| {
+                    if let Progress::Working { task, done, total } = progress {
+                        observer(Progress::Working {
+                            task: &task.replacen("attacking", name, 1),
+                            done,
+                            total,
+                        });
+                    }
+                },
+            )?;
+            part = crafted.images;
+            grade.by_square.extend(crafted.by_square);
         }
+        for (row, answer) in
+            predict(network, &part, batch_size, &mut |_| {})?.into_iter().enumerate()
+        {
+            let (image, correct) = (first + row, answer.class == labels[first + row] as usize);
+            if !correct
+                && clean.is_some_and(|it| it.correct[image])
+                && grade.examples.len() < MOST_EXAMPLES
+            {
+                grade.examples.push(Example { image, pixels: part.images(row..row + 1) });
+            }
+            grade.answers.push(answer.class);
+            grade.correct.push(correct);
+        }
+        observer(Progress::Working { task: name, done: grade.correct.len(), total });
     }
-    Ok(correct)
+    Ok(grade)
 }

@@ -1,9 +1,17 @@
 //! Grading images with a fresh forward pass.
 
+mod audit;
 mod grade;
+mod grading;
+mod masking;
 mod outcome;
 mod predict;
 
-pub use grade::{Grade, Grades, Grading, evaluate};
-pub use outcome::{Norms, Outcome, median, outcomes, success_rate};
+pub use audit::{Audit, ClassResult, Curve, audit};
+pub use grade::{Example, Grade, Grades, evaluate, evaluate_transfer};
+pub use grading::Grading;
+pub use masking::Sign;
+pub use outcome::{Norms, Outcome, outcomes, success_rate};
 pub use predict::{Prediction, activity, predict};
+
+pub use crate::statistics::median;

@@ -106,10 +106,3 @@ pub fn success_rate(outcomes: &[Outcome]) -> Option<f64> {
     (!counted.is_empty())
         .then(|| counted.iter().filter(|it| it.success).count() as f64 / counted.len() as f64)
 }
-
-/// The middle value, if there is any.
-pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    Some((values.get(values.len().checked_sub(1)? / 2)? + values[values.len() / 2]) / 2.0)
-}

@@ -46,7 +46,7 @@ pub fn predict(
 ) -> Result<Vec<Prediction>> {
     let mut predictions = Vec::with_capacity(data.count());
     run_forward(network, data, batch_size, |pass, range| {
-        predictions.extend(read(pass, range)?.into_iter().flatten());
+        predictions.extend(read(pass, range)?);
         observer(Progress::Working {
             task: "classifying",
             done: predictions.len(),
@@ -91,13 +91,13 @@ fn run_forward(
     })
 }
 
-/// Each model's answers for the data's images in `range`, which `pass` has just run.
-pub(super) fn read(pass: &Pass, range: Range<usize>) -> Result<Vec<Vec<Prediction>>> {
+/// The answers for the data's images in `range`, which `pass` has just run.
+fn read(pass: &Pass, range: Range<usize>) -> Result<Vec<Prediction>> {
     let scores = pass.scores();
     let logits = pass.network().gpu().read::<f32>(scores.logits)?;
-    let answers = |model: &[f32]| {
-        let rows = model.chunks(scores.classes).zip(range.clone());
-        rows.map(|(logits, image)| Prediction::new(logits, image)).collect()
-    };
-    logits.chunks(pass.batch().capacity() * scores.classes).map(answers).collect()
+    logits
+        .chunks(scores.classes)
+        .zip(range)
+        .map(|(logits, image)| Prediction::new(logits, image))
+        .collect()
 }

@@ -15,6 +15,7 @@ pub use adapter::{Adapter, adapters, prepare_environment};
 pub use buffer::Buffer;
 pub(crate) use dispatch::Dispatch;
 pub use plan::Plan;
+pub(crate) use plan::SUBMISSION_FLOPS;
 pub use timing::DispatchTime;
 use wgpu::Features;
 

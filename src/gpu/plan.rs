@@ -11,7 +11,7 @@ use crate::Result;
 
 /// A submission ends at this much arithmetic. A slow integrated GPU needs half a second for it,
 /// well inside the two seconds after which Windows resets the device.
-const SUBMISSION_FLOPS: u64 = 50_000_000_000;
+pub(crate) const SUBMISSION_FLOPS: u64 = 50_000_000_000;
 /// A submission also ends at this length, so that the device starts while the host records.
 const SUBMISSION_DISPATCHES: usize = 128;
 const SUBMISSIONS_IN_FLIGHT: usize = 3;
@@ -107,9 +107,11 @@ impl Plan {
         let mut in_flight = VecDeque::new();
         while remaining.peek().is_some() {
             let (mut submission, mut flops) = (Vec::new(), 0);
-            while let Some(dispatch) = remaining
-                .next_if(|_| flops < SUBMISSION_FLOPS && submission.len() < SUBMISSION_DISPATCHES)
-            {
+            while let Some(dispatch) = remaining.next_if(|next| {
+                submission.is_empty()
+                    || (flops + next.flops <= SUBMISSION_FLOPS
+                        && submission.len() < SUBMISSION_DISPATCHES)
+            }) {
                 flops += dispatch.flops;
                 submission.push(dispatch);
             }

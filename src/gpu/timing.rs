@@ -134,7 +134,6 @@ impl Plan {
     }
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+fn median(samples: Vec<f64>) -> f64 {
+    crate::statistics::median(samples).unwrap_or_default()
 }

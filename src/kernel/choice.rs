@@ -81,6 +81,10 @@ impl Kernels {
         Self { tuning: Arc::new(tuning), ..self.clone() }
     }
 
+    pub(crate) fn tuning(&self) -> &Tuning {
+        &self.tuning
+    }
+
     /// The same kernels in `f32`.
     pub fn exact(&self) -> Self {
         Self { matrix: None, ..self.clone() }

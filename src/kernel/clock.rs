@@ -89,8 +89,36 @@ impl Random {
 impl Kernels {
     /// Moves every clock on by one step and by `images` images.
     pub fn tick(&self, clocks: &Clocks, images: usize) -> Result<Plan> {
-        let Clocks(buffer) = clocks;
-        let dispatch = Dispatch::new("tick", "ops/tick.wgsl").count("advance", images);
+        self.move_on(clocks, 1, images)
+    }
+
+    /// Sets each model's three `values` from the row of its `[models][period][3]` table that its
+    /// clock's step names.
+    pub(crate) fn look_up(
+        &self,
+        table: &Buffer,
+        clocks: &Clocks,
+        values: [&Buffer; 3],
+    ) -> Result<Plan> {
+        let models = values[0].size();
+        let dispatch = clocks
+            .describe(Dispatch::new("schedule", "ops/look_up.wgsl"), models)
+            .count("period", table.size() / (3 * models))
+            .reads("table", table, table.size());
+        let named = ["radii", "step_sizes", "learning_rates"].into_iter().zip(values);
+        let dispatch =
+            named.fold(dispatch, |dispatch, (name, it)| dispatch.writes(name, it, models));
+        self.for_each(dispatch, Batch::new(models, 1), 1, 1)
+    }
+
+    pub(crate) fn move_on(
+        &self,
+        Clocks(buffer): &Clocks,
+        steps: usize,
+        images: usize,
+    ) -> Result<Plan> {
+        let dispatch =
+            Dispatch::new("tick", "ops/tick.wgsl").count("steps", steps).count("advance", images);
         let models = Batch::new(buffer.size() / Clocks::WORDS, 1);
         self.for_each(dispatch.writes("clocks", buffer, buffer.size()), models, 1, 1)
     }

@@ -16,6 +16,18 @@ pub struct Scores<'a> {
     pub labels: &'a Buffer,
 }
 
+impl Scores<'_> {
+    /// Binds `common/logits.wgsl`.
+    pub(super) fn describe(self, dispatch: Dispatch, batch: Batch) -> Result<Dispatch> {
+        let Self { classes, logits, labels } = self;
+        ensure!(classes >= 2, Mismatch, "a loss needs at least 2 classes, but got {classes}");
+        Ok(dispatch
+            .constant("CLASSES", classes)
+            .reads("logits", logits, batch.values(classes))
+            .reads("labels", labels, batch.values(1)))
+    }
+}
+
 /// A measure of how wrong a model is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
@@ -40,7 +52,7 @@ impl Kernels {
         let log_odds = loss == Loss::LogOdds;
         let dispatch =
             Dispatch::new(if log_odds { "log-odds" } else { "cross-entropy" }, "ops/loss.wgsl")
-                .flag("log_odds", log_odds)
+                .flag("odds", log_odds)
                 .reads("weights", weights, batch.values(1))
                 .writes("losses", losses, batch.values(1));
         self.score(dispatch, batch, scores, sink)
@@ -61,13 +73,32 @@ impl Kernels {
         self.score(dispatch, batch, scores, sink)
     }
 
+    /// The gradient of KL(twin's softmax ‖ own), where `twin` is another range of the same buffers.
+    /// For an attack it is only a direction, for `batch`'s logits. For training, `weighted` has a
+    /// weight for each model and the losses to add to, and both ranges get their gradient.
+    pub(crate) fn divergence(
+        &self,
+        [batch, twin]: [Batch; 2],
+        scores: Scores,
+        weighted: Option<[&Buffer; 2]>,
+        sink: &Sink,
+    ) -> Result<Plan> {
+        let mut dispatch = Dispatch::new("divergence", "ops/divergence.wgsl")
+            .constant("CLASSES", scores.classes)
+            .count("twin_first", twin.first())
+            .reads("logits", scores.logits, batch.values(scores.classes));
+        if let Some([weights, losses]) = weighted {
+            dispatch = dispatch.reads("weights", weights, batch.models()).writes(
+                "losses",
+                losses,
+                batch.values(1),
+            );
+        }
+        self.for_each(sink.describe(dispatch, batch, scores.classes)?, batch, 1, 1)
+    }
+
     fn score(&self, dispatch: Dispatch, batch: Batch, scores: Scores, sink: &Sink) -> Result<Plan> {
-        let Scores { classes, logits, labels } = scores;
-        ensure!(classes >= 2, Mismatch, "a loss needs at least 2 classes, but got {classes}");
-        let dispatch = dispatch
-            .constant("CLASSES", classes)
-            .reads("logits", logits, batch.values(classes))
-            .reads("labels", labels, batch.values(1));
-        self.for_each(sink.describe(dispatch, batch, classes)?, batch, 1, 1)
+        let dispatch = sink.describe(scores.describe(dispatch, batch)?, batch, scores.classes)?;
+        self.for_each(dispatch, batch, 1, 1)
     }
 }

@@ -26,12 +26,13 @@ mod choice;
 mod clock;
 mod convolution;
 mod gather;
-mod lbfgs;
 mod loss;
+mod objective;
 mod perturb;
 mod pooling;
 mod product;
 mod rule;
+mod search;
 mod slices;
 mod squeeze;
 mod tiles;
@@ -45,11 +46,12 @@ pub(crate) use choice::Log;
 pub use choice::{Precision, Tuning};
 pub use clock::{Clock, Clocks, Purpose, Random};
 pub use gather::{Gathered, Shard};
-pub use lbfgs::{Aim, Minimiser, Status};
 pub use loss::{Loss, Scores};
+pub(crate) use objective::{Objective, Rival};
 pub use perturb::{Ascent, Ball, Noise};
 pub(crate) use product::Product;
 pub use rule::{BLOCKED, Dropout, Output, Rule, Sink};
+pub(crate) use search::{Aim, CARLINI_WAGNER_ROUNDS, Searches, Status, Technique, Terms, Trials};
 pub use slices::Slices;
 pub use squeeze::Squeezer;
 pub use tiling::Schedule;
@@ -57,11 +59,14 @@ pub(crate) use tiling::{Extent, Tiling};
 
 use crate::Result;
 use crate::Shape;
+use crate::error::ensure;
 use crate::gpu::{Dispatch, Gpu, Plan};
 use crate::model::Window;
 
 /// The workgroup size of kernels that have no tiles.
 const INVOCATIONS: usize = 128;
+/// An invocation may loop some thirty times over its share of an image, within lavapipe's limit.
+const LARGEST_SHARE: usize = 1500;
 
 /// The kernels for one device, and the choice of their variants.
 #[derive(Clone)]
@@ -99,6 +104,32 @@ impl Kernels {
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
             &self.gpu,
             workgroups,
+            batch.models(),
+        )
+    }
+
+    /// Plans a shader of `schedules/together.wgsl` over images of `size` elements.
+    fn for_each_image(
+        &self,
+        dispatch: Dispatch,
+        batch: Batch,
+        size: usize,
+        width: usize,
+    ) -> Result<Plan> {
+        // On a CPU, a barrier between subgroups costs more than it gains.
+        let fewest =
+            self.gpu.subgroup_size().filter(|_| self.gpu.adapter().software).unwrap_or(INVOCATIONS);
+        let invocations = (size / width).div_ceil(LARGEST_SHARE).next_power_of_two().max(fewest);
+        let most = 256 * LARGEST_SHARE * width;
+        ensure!(
+            invocations <= 256,
+            Limit,
+            "this attack takes images of up to {most} values, not {size}"
+        );
+        let dispatch = batch.describe(dispatch)?.constant("INVOCATIONS", invocations);
+        dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
+            &self.gpu,
+            batch.images(),
             batch.models(),
         )
     }

@@ -1,11 +1,12 @@
-//! Changing images within an L∞ budget: noise, and the step of FGSM and PGD.
+//! Changing images within a budget: noise, and the step of FGSM and PGD.
 
 use super::{Batch, Kernels, Random, width_for};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
+use crate::model::Norm;
 
-/// Images that may move within an L∞ ball round their originals.
+/// Images that may move within a ball round their originals.
 #[derive(Clone, Copy, Debug)]
 pub struct Ball<'a> {
     /// The values in one image.
@@ -16,10 +17,21 @@ pub struct Ball<'a> {
     pub images: &'a Buffer,
     /// ε or ζ for each model.
     pub radii: &'a Buffer,
+    /// The norm that the radii and the steps are measured in.
+    pub norm: Norm,
     /// Whether the images also stay in [0, 1].
     pub clip: bool,
     /// One image's worth of ones where values may move, and zeros where they keep their bits.
     pub region: Option<&'a Buffer>,
+}
+
+impl Ball<'_> {
+    fn dispatch(&self, label: &str) -> Dispatch {
+        match self.norm {
+            Norm::Linf => Dispatch::new(label, "ops/perturb.wgsl"),
+            Norm::L2 => Dispatch::new(label, "ops/perturb_l2.wgsl").noting("in L2"),
+        }
+    }
 }
 
 /// How noise is drawn.
@@ -27,11 +39,11 @@ pub struct Ball<'a> {
 pub enum Noise {
     /// Plus or minus the radius, with equal odds: the paper's noise.
     Signs,
-    /// Anywhere in the ball: PGD's start.
+    /// PGD's start: anywhere in an L∞ ball, or on the surface of an L2 one.
     Uniform,
 }
 
-/// One step along a gradient's sign, where sign(0) = 0.
+/// One step along a gradient's sign, where sign(0) = 0, or in L2 along the gradient itself.
 #[derive(Clone, Copy, Debug)]
 pub struct Ascent<'a> {
     /// Laid out like the images.
@@ -59,7 +71,8 @@ impl Kernels {
     ) -> Result<Plan> {
         let signs = noise == Noise::Signs;
         let label = if signs { "sign noise" } else { "uniform noise" };
-        let dispatch = Dispatch::new(label, "ops/perturb.wgsl").flag("signs", signs);
+        ensure!(!signs || ball.norm == Norm::Linf, Mismatch, "sign noise needs an L∞ ball");
+        let dispatch = ball.dispatch(label).flag("signs", signs);
         self.perturb(random.describe(dispatch, batch), batch, ball)
     }
 
@@ -71,7 +84,8 @@ impl Kernels {
             Mismatch,
             "ascend: {images} gradients from {first} on don't fit a capacity of {capacity}"
         );
-        let mut dispatch = Dispatch::new("ascend", "ops/perturb.wgsl")
+        let mut dispatch = ball
+            .dispatch("ascend")
             .count("gradient_first", first)
             .number("sense", if ascent.descend { -1.0 } else { 1.0 })
             .reads("gradient", ascent.gradient, batch.values(ball.size))
@@ -87,7 +101,11 @@ impl Kernels {
             .reads("originals", ball.originals, batch.values(ball.size))
             .reads("radii", ball.radii, batch.models())
             .writes("images", ball.images, batch.values(ball.size));
-        self.for_each(dispatch, batch, ball.size, width_for(&[ball.size]))
+        let (size, width) = (ball.size, width_for(&[ball.size]));
+        match ball.norm {
+            Norm::Linf => self.for_each(dispatch, batch, size, width),
+            Norm::L2 => self.for_each_image(dispatch.flag("euclidean", true), batch, size, width),
+        }
     }
 }
 

@@ -122,7 +122,9 @@ impl Product {
     /// Plans `product.wgsl` under this tiling.
     pub fn plan(&self, kernels: &Kernels, tiling: Tiling) -> Result<Plan> {
         let (gpu, batch, planned) = (&kernels.gpu, self.batch, self.planned_extent());
-        let (tiling, extent) = (tiling.bounded(planned), self.extent(batch.images()));
+        let room = (gpu.largest_buffer() / (16 * planned.blocks()).max(1)).max(1);
+        let tiling = Tiling { parts: tiling.parts.min(room), ..tiling }.bounded(planned);
+        let extent = self.extent(batch.images());
         let part_depth = extent.depth.div_ceil(tiling.parts).next_multiple_of(tiling.depth).max(1);
         let parts = extent.depth.div_ceil(part_depth).max(1);
 

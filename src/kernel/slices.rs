@@ -235,7 +235,19 @@ impl Slices<'_> {
         let (size, radii) = (images.len(), &self.0.gpu.upload(&[radius])?);
         let ((batch, images), originals) =
             (self.images("images", images, size)?, &self.exactly("originals", originals, size)?);
-        plan(batch, Ball { size, originals, images: &images, radii, clip, region: None })?.run()?;
+        plan(
+            batch,
+            Ball {
+                size,
+                originals,
+                images: &images,
+                radii,
+                norm: crate::model::Norm::Linf,
+                clip,
+                region: None,
+            },
+        )?
+        .run()?;
         self.0.gpu.read(&images)
     }
 

@@ -54,7 +54,7 @@ impl Schedule {
             Self::Subgroup { lanes }
                 if extent.rows <= 4 && extent.columns > 32 && !extent.winners =>
             {
-                self.one_row(lanes).split(extent, 32, 256)
+                self.one_row(lanes).split(extent, 32, 1024)
             }
             Self::Subgroup { lanes } => {
                 self.of_lanes(lanes, software_blocks(extent, lanes)).split(extent, 32, 1024)
@@ -83,7 +83,7 @@ impl Schedule {
     }
 
     fn one_row(self, lanes: usize) -> Tiling {
-        self.tiling([4, 4 * lanes * 8, 4], [1, 8])
+        self.tiling([4, 4 * lanes * 4, 4], [1, 4])
     }
 
     fn of_lanes(self, lanes: usize, [down, across]: [usize; 2]) -> Tiling {

@@ -3,6 +3,8 @@
 mod architecture;
 mod description;
 mod geometry;
+mod norm;
+mod schedule;
 mod storage;
 mod training;
 
@@ -15,6 +17,8 @@ pub use architecture::{Architecture, Layer, Operation};
 pub use description::Description;
 use description::Initialization;
 pub use geometry::{Convolution, Pooling, Window};
+pub use norm::Norm;
+pub use schedule::{Moment, Schedule};
 pub use training::{DEFAULT_RADIUS, Method, Training, parse_fraction};
 
 use crate::Result;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Norm, Schedule};
 use crate::Result;
 use crate::error::{ensure, ensure_fraction};
 
@@ -22,6 +23,12 @@ pub enum Method {
     /// Adversarial training with a noise term: α = 0.4, β = 0.1
     #[default]
     Mixed,
+    /// One step of 1.25 ε from a random start: α = 1 − β
+    Fast,
+    /// Several steps of PGD: α = 1 − β
+    Pgd,
+    /// Clean cross-entropy, plus the divergence of PGD's images from the clean ones: α = 1 − β
+    Trades,
 }
 
 impl Method {
@@ -32,7 +39,15 @@ impl Method {
             Self::Adversarial => "adversarial",
             Self::Noise => "noise",
             Self::Mixed => "mixed",
+            Self::Fast => "fast",
+            Self::Pgd => "pgd",
+            Self::Trades => "trades",
         }
+    }
+
+    /// Whether it aims to resist iterative attacks, which the paper's methods don't.
+    pub fn is_robust(self) -> bool {
+        matches!(self, Self::Fast | Self::Pgd | Self::Trades)
     }
 
     fn alpha_and_beta(self) -> (f32, f32) {
@@ -41,6 +56,7 @@ impl Method {
             Self::Adversarial => (0.5, 0.0),
             Self::Noise => (0.0, 0.5),
             Self::Mixed => (0.4, 0.1),
+            Self::Fast | Self::Pgd | Self::Trades => (1.0, 0.0),
         }
     }
 }
@@ -48,6 +64,7 @@ impl Method {
 /// How to train one model. The defaults are the protocol that reproduces the paper's effect.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::Args))]
+#[serde(default)]
 pub struct Training {
     /// Which images the loss is taken over
     #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
@@ -62,6 +79,29 @@ pub struct Training {
     #[cfg_attr(feature = "cli", arg(long, value_parser = super::parse_fraction))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Self::default().epsilon))]
     pub epsilon: f32,
+    /// What epsilon is measured in
+    #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
+    pub norm: Norm,
+    /// Draw each step's epsilon at random, from this up to --epsilon
+    #[cfg_attr(feature = "cli", arg(long, value_parser = super::parse_fraction))]
+    pub min_epsilon: Option<f32>,
+    /// The share of the run over which epsilon rises from zero (default: 0.3 for fast, pgd and
+    /// trades, otherwise 0)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SHARE", value_parser = super::parse_fraction))]
+    pub ramp: Option<f32>,
+    /// The attack's steps, for pgd and trades (default: 10)
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub steps: Option<usize>,
+    /// Their size at the full epsilon (default: 2.5 × epsilon / steps, and at most 1.25 × epsilon)
+    #[cfg_attr(feature = "cli", arg(long, value_parser = super::parse_fraction))]
+    pub step_size: Option<f32>,
+    /// The weight of the divergence, for trades
+    #[cfg_attr(feature = "cli", arg(long, value_name = "WEIGHT", default_value_t = Self::default().trades_weight))]
+    pub trades_weight: f32,
+    /// Images kept out of training, to watch under PGD and choose the best epoch (default: 1000 or
+    /// a tenth for fast, pgd and trades, otherwise 0)
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
+    pub holdout: Option<usize>,
     /// How far noise moves each pixel
     #[cfg_attr(feature = "cli", arg(long, value_parser = super::parse_fraction))]
     #[cfg_attr(feature = "cli", arg(default_value_t = Self::default().zeta))]
@@ -78,6 +118,9 @@ pub struct Training {
     /// Adam's learning rate
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().learning_rate))]
     pub learning_rate: f32,
+    /// How the learning rate changes
+    #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
+    pub schedule: Schedule,
     /// Decides the first weights, the order of the images, the noise and the dropout
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().seed))]
     pub seed: u64,
@@ -90,11 +133,19 @@ impl Default for Training {
             alpha: None,
             beta: None,
             epsilon: DEFAULT_RADIUS,
+            norm: Norm::Linf,
+            min_epsilon: None,
+            ramp: None,
+            steps: None,
+            step_size: None,
+            trades_weight: 6.0,
+            holdout: None,
             zeta: DEFAULT_RADIUS,
             no_clip: false,
             epochs: 10,
             batch_size: 50,
             learning_rate: 1e-4,
+            schedule: Schedule::Constant,
             seed: 0,
         }
     }
@@ -103,7 +154,8 @@ impl Default for Training {
 impl Training {
     /// The weight of the adversarial term.
     pub fn alpha(&self) -> f32 {
-        self.alpha.unwrap_or(self.method.alpha_and_beta().0)
+        let yielded = if self.method.is_robust() { self.beta() } else { 0.0 };
+        self.alpha.unwrap_or(self.method.alpha_and_beta().0 - yielded)
     }
 
     /// The weight of the noise term.
@@ -117,17 +169,40 @@ impl Training {
         if rest.abs() <= f32::EPSILON { 0.0 } else { rest }
     }
 
-    /// The same settings with α and β spelt out, as a model records them.
+    /// The share of the run over which ε rises.
+    pub fn ramp(&self) -> f32 {
+        self.ramp.unwrap_or(if self.method.is_robust() { 0.3 } else { 0.0 })
+    }
+
+    /// The steps of the attack.
+    pub fn steps(&self) -> usize {
+        self.steps.unwrap_or(if self.takes_steps() { 10 } else { 1 })
+    }
+
+    /// Their size at the full ε.
+    pub fn step_size(&self) -> f32 {
+        let share =
+            if self.method.is_robust() { (2.5 / self.steps() as f32).min(1.25) } else { 1.0 };
+        self.step_size.unwrap_or(share * self.epsilon)
+    }
+
+    fn takes_steps(&self) -> bool {
+        matches!(self.method, Method::Pgd | Method::Trades)
+    }
+
+    /// The same settings with the method's own spelt out, as a model records them.
     pub fn resolved(&self) -> Self {
-        Self { alpha: Some(self.alpha()), beta: Some(self.beta()), ..self.clone() }
+        let (alpha, beta, ramp) = (Some(self.alpha()), Some(self.beta()), Some(self.ramp()));
+        Self { alpha, beta, ramp, steps: Some(self.steps()), ..self.clone() }
     }
 
     /// Refuses settings that are out of range.
     pub fn check(&self) -> Result<()> {
         let (alpha, beta, rate) = (self.alpha(), self.beta(), self.learning_rate);
-        ensure_fraction("alpha", alpha)?;
         ensure_fraction("beta", beta)?;
-        ensure_fraction("epsilon", self.epsilon)?;
+        ensure_fraction("alpha", alpha)?;
+        ensure_fraction("the ramp", self.ramp())?;
+        self.check_attack()?;
         ensure_fraction("zeta", self.zeta)?;
         ensure!(
             self.clean_weight() >= 0.0,
@@ -141,6 +216,32 @@ impl Training {
         );
         ensure!(self.epochs > 0, Setting, "epochs must be at least 1");
         ensure!(self.batch_size > 0, Setting, "the batch size must be at least 1");
+        Ok(())
+    }
+
+    fn check_attack(&self) -> Result<()> {
+        let Self { epsilon, trades_weight, .. } = *self;
+        self.norm.check_length("epsilon", epsilon)?;
+        self.step_size
+            .iter()
+            .try_for_each(|&size| self.norm.check_length("the step size", size))?;
+        let least = self.min_epsilon.unwrap_or(0.0);
+        ensure!(
+            (0.0..=epsilon).contains(&least),
+            Setting,
+            "the least epsilon must lie in [0, {epsilon}], but is {least}"
+        );
+        ensure!((1..=1000).contains(&self.steps()), Setting, "steps must lie between 1 and 1000");
+        ensure!(
+            self.steps() == 1 || self.takes_steps(),
+            Setting,
+            "only the methods pgd and trades take several steps"
+        );
+        ensure!(
+            (0.0..=1e3).contains(&trades_weight),
+            Setting,
+            "the weight of the divergence must lie in [0, 1000], but is {trades_weight}"
+        );
         Ok(())
     }
 }

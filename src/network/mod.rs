@@ -12,7 +12,7 @@ use widening::Widening;
 
 use crate::Result;
 use crate::error::ensure;
-use crate::gpu::{Buffer, Gpu};
+use crate::gpu::{Buffer, Gpu, SUBMISSION_FLOPS};
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Model};
 
@@ -104,18 +104,31 @@ impl Network {
         &self.parameters
     }
 
+    /// The most images, over all models, whose tensors fit the adapter's buffers and whose dispatches
+    /// each fit one submission.
+    pub(crate) fn most_images(&self) -> usize {
+        let heaviest =
+            self.architecture.weighted().map(|(_, geometry)| geometry.flops()).fold(1, u64::max);
+        (self.gpu().largest_buffer() / self.largest_tensor())
+            .min((SUBMISSION_FLOPS / heaviest) as usize)
+            .max(1)
+    }
+
+    fn largest_tensor(&self) -> usize {
+        let unpooled =
+            self.stages.iter().map(|stage| stage.output.size() * if stage.pool { 4 } else { 1 });
+        unpooled.fold(self.architecture.input().size(), usize::max)
+    }
+
     /// How many of `images` to take at once: as many as wanted, or else as suit the adapter, and
     /// never more than fit it.
     pub fn batch_size(&self, images: usize, wanted: Option<usize>) -> Result<usize> {
         ensure!(wanted != Some(0), Setting, "the batch size must be at least 1");
-        let unpooled =
-            self.stages.iter().map(|stage| stage.output.size() * if stage.pool { 4 } else { 1 });
-        let largest = unpooled.fold(self.architecture.input().size(), usize::max);
-        let fitting = |values: usize| values / (largest * self.models);
+        let fitting = |values: usize| values / (self.largest_tensor() * self.models);
         // A CPU gains nothing from a batch that outgrows its caches.
         let ample = if self.gpu().adapter().software { 1 << 22 } else { 1 << 26 };
         let size = wanted.unwrap_or(fitting(ample).min(2000));
-        let size = size.min(fitting(self.gpu().largest_buffer())).clamp(1, images);
+        let size = size.min(self.most_images() / self.models).clamp(1, images);
         // Even batches keep the last from being nearly empty.
         Ok(if wanted.is_some() { size } else { images.div_ceil(images.div_ceil(size)) })
     }

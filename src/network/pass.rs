@@ -135,7 +135,15 @@ impl Pass {
     /// The images, free to move within `radii` of their originals.
     pub fn ball<'a>(&'a self, radii: &'a Buffer, clip: bool) -> Ball<'a> {
         let size = self.network.architecture.input().size();
-        Ball { size, originals: &self.originals, images: &self.images, radii, clip, region: None }
+        Ball {
+            size,
+            originals: &self.originals,
+            images: &self.images,
+            radii,
+            norm: crate::model::Norm::Linf,
+            clip,
+            region: None,
+        }
     }
 
     /// The logits that a forward pass leaves, beside the labels.

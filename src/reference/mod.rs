@@ -5,11 +5,12 @@ mod layers;
 mod network;
 mod squeeze;
 mod steps;
+mod training;
 
 pub use layers::{convolve, input_gradient, max_pool, max_pool_gradient, weight_gradient};
 pub use network::{Backward, Net};
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
-pub use steps::{Adam, Ball, cross_entropy, dropout_factors, log_odds, margin, random};
+pub use steps::{Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random};
 
 /// `f32` values as `f64`.
 pub fn widen(values: &[f32]) -> Vec<f64> {

@@ -1,8 +1,8 @@
 //! Whole networks, layer by layer, with nothing fused.
 
-use super::{Ball, add_to, cross_entropy, dropout_factors, layers, log_odds, random, widen};
-use crate::kernel::{Clock, Noise, Purpose};
-use crate::model::{Architecture, Model, Operation, Training};
+use super::{add_to, cross_entropy, dropout_factors, layers, random, widen};
+use crate::kernel::{Clock, Purpose};
+use crate::model::{Architecture, Model, Operation};
 
 /// A model in `f64`.
 #[derive(Clone, Debug)]
@@ -50,39 +50,11 @@ impl Net {
         total
     }
 
-    /// The image that FGSM makes.
-    pub fn fgsm(&self, ball: Ball, label: usize) -> Vec<f64> {
-        let mut backward = self.zero();
-        self.differentiate(ball.original, None, &mut backward, |logits| log_odds(logits, label));
-        ball.ascend(ball.original, &backward.image, ball.radius)
+    pub(super) fn dropped_logits(&self, image: &[f64], dropping: (Clock, usize)) -> Vec<f64> {
+        self.forward(image, Some(dropping)).pop().unwrap_or_default()
     }
 
-    /// The rows of a training step's loss: the clean, adversarial and noisy copies of `batch`.
-    pub fn training_rows(
-        &self,
-        batch: &[(Vec<f64>, usize)],
-        training: &Training,
-        clock: Clock,
-    ) -> Vec<(f64, Vec<f64>, usize)> {
-        let mut rows = Vec::new();
-        let weights = [training.clean_weight(), training.alpha(), training.beta()];
-        for (term, weight) in weights.into_iter().enumerate().filter(|(_, weight)| *weight > 0.0) {
-            for (original, label) in batch {
-                let ball =
-                    |radius: f32| Ball { original, radius: radius.into(), clip: !training.no_clip };
-                let image = match term {
-                    0 => original.clone(),
-                    1 => self.fgsm(ball(training.epsilon), *label),
-                    _ => ball(training.zeta)
-                        .noisy(Noise::Signs, random(clock, Purpose::Noise, rows.len())),
-                };
-                rows.push((f64::from(weight) / batch.len() as f64, image, *label));
-            }
-        }
-        rows
-    }
-
-    fn zero(&self) -> Backward {
+    pub(super) fn zero(&self) -> Backward {
         let parameters = self.parameters.iter().map(|values| vec![0.0; values.len()]).collect();
         Backward { loss: 0.0, image: Vec::new(), parameters }
     }
@@ -110,7 +82,7 @@ impl Net {
     }
 
     /// Adds one image's loss and gradients to `total`.
-    fn differentiate(
+    pub(super) fn differentiate(
         &self,
         image: &[f64],
         dropping: Dropping,

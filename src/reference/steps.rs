@@ -1,6 +1,7 @@
 //! Losses, random numbers, changes to images, and the optimiser.
 
 use crate::kernel::{Clock, Noise, Purpose};
+use crate::model::Norm;
 
 /// Softmax cross-entropy, and its gradient for the logits.
 pub fn cross_entropy(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
@@ -15,6 +16,15 @@ pub fn log_odds(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
     let (normaliser, mut gradient) = softmax(&without(logits, label));
     gradient[label] = -1.0;
     (normaliser - logits[label], gradient)
+}
+
+/// KL(softmax(`clean`) ‖ softmax(`changed`)), and its gradients for the two.
+pub fn divergence(clean: &[f64], changed: &[f64]) -> (f64, [Vec<f64>; 2]) {
+    let ((clean_normaliser, p), (normaliser, q)) = (softmax(clean), softmax(changed));
+    let log_ratio = |i: usize| (clean[i] - clean_normaliser) - (changed[i] - normaliser);
+    let value: f64 = (0..p.len()).map(|i| p[i] * log_ratio(i)).sum();
+    let for_clean = (0..p.len()).map(|i| p[i] * (log_ratio(i) - value)).collect();
+    (value, [for_clean, q.iter().zip(&p).map(|(q, p)| q - p).collect()])
 }
 
 /// The best wrong logit minus the label's.
@@ -59,13 +69,15 @@ pub fn dropout_factors(rate: f32, draws: impl Iterator<Item = f64>) -> impl Iter
     draws.map(move |draw| if draw < rate { 0.0 } else { 1.0 / (1.0 - rate) })
 }
 
-/// An L∞ ball round one image.
+/// A ball round one image.
 #[derive(Clone, Copy, Debug)]
 pub struct Ball<'a> {
     /// Its centre.
     pub original: &'a [f64],
     /// ε or ζ.
     pub radius: f64,
+    /// What it is measured in.
+    pub norm: Norm,
     /// Whether images also stay in [0, 1].
     pub clip: bool,
 }
@@ -83,17 +95,36 @@ impl Ball<'_> {
         )
     }
 
-    /// `image` after a step along the gradient's sign.
+    /// `image` after a step up the gradient. In L2, values that a bound stops get no share of it.
     pub fn ascend(&self, image: &[f64], gradient: &[f64], step: f64) -> Vec<f64> {
-        let sign = |slope: f64| if slope == 0.0 { 0.0 } else { slope.signum() };
-        self.confine(image.iter().zip(gradient).map(|(value, &slope)| value + step * sign(slope)))
+        let stopped = |value: f64, slope: f64| {
+            self.clip && if slope > 0.0 { value >= 1.0 } else { value <= 0.0 }
+        };
+        let free = image.iter().zip(gradient).filter(|(value, slope)| !stopped(**value, **slope));
+        let length = free.map(|(_, slope)| slope * slope).sum::<f64>().sqrt();
+        let direction = |slope: f64| match self.norm {
+            _ if slope == 0.0 => 0.0,
+            Norm::Linf => slope.signum(),
+            Norm::L2 => slope / length,
+        };
+        self.confine(
+            image.iter().zip(gradient).map(|(value, &slope)| value + step * direction(slope)),
+        )
     }
 
     fn confine(&self, image: impl Iterator<Item = f64>) -> Vec<f64> {
         let boxed = image.map(|value| if self.clip { value.clamp(0.0, 1.0) } else { value });
-        let pairs = boxed.zip(self.original);
-        pairs
-            .map(|(value, original)| value.clamp(original - self.radius, original + self.radius))
+        let changes: Vec<_> =
+            boxed.zip(self.original).map(|(value, original)| value - original).collect();
+        let distance = changes.iter().map(|change| change * change).sum::<f64>().sqrt();
+        let allowed = |change: f64| match self.norm {
+            Norm::Linf => change.clamp(-self.radius, self.radius),
+            Norm::L2 => change * (self.radius / distance).min(1.0),
+        };
+        changes
+            .into_iter()
+            .zip(self.original)
+            .map(|(change, original)| original + allowed(change))
             .collect()
     }
 }

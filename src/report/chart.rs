@@ -12,6 +12,8 @@ const COLOURS: [RGBColor; 4] =
 #[derive(Clone, Copy)]
 pub(super) enum Mark {
     Dots,
+    /// A few large dots.
+    Spots,
     Line,
     /// Bars of this width, from zero.
     Bars(f64),
@@ -94,6 +96,9 @@ fn draw(
         match series.mark {
             Mark::Dots => chart.draw_series(
                 series.points.iter().map(|&point| Circle::new(point, 2, colour.mix(0.55).filled())),
+            )?,
+            Mark::Spots => chart.draw_series(
+                series.points.iter().map(|&point| Circle::new(point, 5, colour.filled())),
             )?,
             Mark::Line => {
                 chart.draw_series(LineSeries::new(series.points.clone(), colour.stroke_width(2)))?

@@ -1,15 +1,15 @@
 //! The page of `gibbon reproduce detector`.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use minijinja::context;
 use minijinja::value::Serde;
-use minijinja::{Environment, context};
 use serde::Serialize;
 
 use super::chart::{Chart, Mark, Series};
-use super::{Table, detection, picture};
+use super::{Table, detection, page, picture};
+use crate::Result;
 use crate::detect::{GATES, Kind};
 use crate::reproduce::detector::{Point, Study, differences};
-use crate::{Error, Result};
 
 const PICTURED_IMAGES: usize = 10;
 const PICTURED_KINDS: [Kind; 10] = [
@@ -47,11 +47,7 @@ struct Section {
 /// One self-contained HTML page. `setup` says how the studies were run.
 pub fn render(setup: &str, studies: &[Study]) -> Result<String> {
     let sections = studies.iter().map(section).collect::<Result<Vec<_>>>()?;
-    let (template, values) =
-        (include_str!("detector_page.html"), context! { setup, sections => Serde(&sections) });
-    // The name's ending turns escaping on.
-    let page = Environment::new().render_named_str("page.html", template, values);
-    page.map_err(|cause| Error::Limit(format!("the page can't be made: {cause}")))
+    page::render("detector.html", context! { setup, sections => Serde(&sections) })
 }
 
 /// A study's name.

@@ -1,8 +1,12 @@
 //! Turning results into tables, charts, pictures and pages.
 
+pub mod audit;
+pub mod audit_page;
 mod chart;
 pub mod detection;
 pub mod detector_page;
+mod heat;
+mod page;
 pub mod picture;
 mod table;
 

@@ -63,14 +63,16 @@ pub fn grid(shape: Shape, rows: &[Vec<f32>]) -> Result<Vec<u8>> {
 /// round mid-grey, stretched so that its largest value is black or white.
 pub fn before_and_after(originals: &Dataset, changed: &Dataset, count: usize) -> Result<Vec<u8>> {
     let [before, after] = [originals, changed].map(|data| data.images(0..count.min(data.count())));
-    let mut changes: Vec<_> =
-        before.iter().zip(&after).map(|(before, after)| after - before).collect();
-    for change in changes.chunks_mut(originals.shape().size()) {
-        let largest =
-            change.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs()));
-        change.iter_mut().for_each(|value| *value = 0.5 + 0.5 * *value / largest);
-    }
+    let size = originals.shape().size();
+    let pairs = before.chunks(size).zip(after.chunks(size));
+    let changes = pairs.flat_map(|(before, after)| stretched_change(before, after)).collect();
     grid(originals.shape(), &[before, changes, after])
+}
+
+pub(super) fn stretched_change(before: &[f32], after: &[f32]) -> Vec<f32> {
+    let changes = || before.iter().zip(after).map(|(before, after)| after - before);
+    let largest = changes().map(f32::abs).fold(f32::MIN_POSITIVE, f32::max);
+    changes().map(|change| 0.5 + 0.5 * change / largest).collect()
 }
 
 fn encode(picture: &DynamicImage) -> Result<Vec<u8>> {

@@ -1,36 +1,40 @@
-//! The state of a training run on the device, and the plan for one step.
+//! The state of a training run on the device.
 
 use super::feed::Feed;
-use crate::attack::{Budget, Climb};
+use super::watch::Watch;
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Batch, Clock, Clocks, Loss, Moments, Noise, Purpose};
-use crate::model::Training;
-use crate::network::{Gradients, Mode, Network, Pass};
+use crate::gpu::Buffer;
+use crate::kernel::{Clock, Clocks, Moments};
+use crate::model::{Method, Moment, Training};
+use crate::network::{Network, Pass};
 use crate::{Error, Result};
 
 /// One term of the loss. Each has its own copy of the batch, and all go through the network at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Term {
+pub(super) enum Term {
     Clean,
     Adversarial,
     Noisy,
 }
 
 impl Term {
-    fn weight(self, training: &Training) -> f32 {
+    /// The weight of its cross-entropy. TRADES takes that of its adversarial term on the clean images.
+    pub fn weight(self, training: &Training) -> f32 {
+        let moved = if training.method == Method::Trades { training.alpha() } else { 0.0 };
         match self {
-            Self::Clean => training.clean_weight(),
-            Self::Adversarial => training.alpha(),
+            Self::Clean => training.clean_weight() + moved,
+            Self::Adversarial => training.alpha() - moved,
             Self::Noisy => training.beta(),
         }
     }
 
     /// A term with no weight is left out, and so costs nothing.
     fn all_in(training: &Training) -> Vec<Self> {
-        let terms = [Self::Clean, Self::Adversarial, Self::Noisy];
-        terms.into_iter().filter(|term| term.weight(training) > 0.0).collect()
+        let needed = |term: &Self| {
+            term.weight(training) > 0.0 || (*term == Self::Adversarial && training.alpha() > 0.0)
+        };
+        [Self::Clean, Self::Adversarial, Self::Noisy].into_iter().filter(needed).collect()
     }
 }
 
@@ -38,18 +42,34 @@ impl Term {
 pub struct Trainer {
     pub(super) settings: Vec<Training>,
     pub(super) feed: Feed,
-    terms: Vec<Term>,
-    pass: Pass,
-    clocks: Clocks,
-    gradients: Vec<Buffer>,
-    moments: Vec<Moments>,
+    pub(super) watch: Option<Watch>,
+    pub(super) terms: Vec<Term>,
+    pub(super) pass: Pass,
+    pub(super) clocks: Clocks,
+    pub(super) gradients: Vec<Buffer>,
+    pub(super) moments: Vec<Moments>,
     /// Each row's weighted loss, summed over the steps since it was last taken.
-    losses: Buffer,
+    pub(super) losses: Buffer,
+    /// Each model's [`Moment`] for the step at hand.
+    pub(super) radii: Buffer,
+    pub(super) step_sizes: Buffer,
+    pub(super) rates: Buffer,
+    /// The same for each step of the epoch, where they vary.
+    pub(super) table: Option<Buffer>,
 }
 
 impl Trainer {
-    /// Prepares to train the network's models in place, each with its own settings. They must agree
-    /// on what shapes the work: epochs, batch size, clipping, and which terms have any weight.
+    /// Whether two models can be trained side by side. They must agree on what shapes the work:
+    /// epochs, batch size, clipping, the held-out images, the attack, and which terms have any weight.
+    pub fn can_share(one: &Training, other: &Training) -> bool {
+        let work = |it: &Training| {
+            let attack = (it.method.is_robust().then_some(it.method), it.norm, it.steps());
+            (it.epochs, it.batch_size, it.no_clip, it.holdout, attack, Term::all_in(it))
+        };
+        work(one) == work(other)
+    }
+
+    /// Prepares to train the network's models in place, each with its own settings.
     pub fn new(network: &Network, data: &Dataset, settings: &[Training]) -> Result<Self> {
         let (gpu, models) = (network.gpu(), network.models());
         ensure!(
@@ -59,34 +79,51 @@ impl Trainer {
             settings.len()
         );
         settings.iter().try_for_each(Training::check)?;
-        let work = |it: &Training| (it.epochs, it.batch_size, it.no_clip, Term::all_in(it));
         ensure!(
-            settings.iter().all(|training| work(training) == work(&settings[0])),
+            settings.iter().all(|training| Self::can_share(training, &settings[0])),
             Setting,
-            "models trained together must share their epochs, batch size, clipping and loss terms"
+            "models trained together must share their epochs, batch size, clipping, attack and loss terms"
         );
         data.check_shape(network.architecture().input())?;
         data.check_labels(network.architecture().classes())?;
 
-        let terms = Term::all_in(&settings[0]);
-        let pass = Pass::new(network, terms.len() * settings[0].batch_size.min(data.count()))?;
+        let (watch, rest) = Watch::split(data, &settings[0])?.unzip();
+        let (feed, terms) =
+            (Feed::new(gpu, rest.as_ref().unwrap_or(data), models)?, Term::all_in(&settings[0]));
+        let size = settings[0].batch_size.min(feed.count);
+        let parts = size.div_ceil((network.most_images() / terms.len()).max(1));
+        let pass = Pass::new(network, terms.len() * size.div_ceil(parts))?;
         let sizes = || network.parameters().iter().map(Buffer::size);
+        let column = |pick: fn(Moment) -> f32| {
+            gpu.upload(&settings.iter().map(|it| pick(it.at(0, 1))).collect::<Vec<_>>())
+        };
+        let varies = settings.iter().any(Training::varies);
         let trainer = Self {
             settings: settings.iter().map(Training::resolved).collect(),
-            feed: Feed::new(gpu, data, models)?,
             clocks: Clocks::new(gpu, &vec![Clock::default(); models])?,
             gradients: sizes().map(|size| gpu.zeros(size)).collect::<Result<_>>()?,
             moments: sizes().map(|size| Moments::zeros(gpu, size)).collect::<Result<_>>()?,
             losses: gpu.zeros(pass.batch().values(1))?,
+            radii: column(|it| it.epsilon)?,
+            step_sizes: column(|it| it.step_size)?,
+            rates: column(|it| it.learning_rate)?,
+            table: varies.then(|| gpu.zeros(3 * models * feed.count.div_ceil(size))).transpose()?,
+            feed,
+            watch,
             terms,
             pass,
         };
-        trainer.start_epoch(0).map(|()| trainer)
+        trainer.go_to(0).map(|()| trainer)
     }
 
     /// The images in a full step.
     pub fn batch_size(&self) -> usize {
-        self.pass.batch().capacity() / self.terms.len()
+        self.settings[0].batch_size.min(self.feed.count)
+    }
+
+    /// The steps in all its epochs.
+    pub fn total_steps(&self) -> usize {
+        self.settings[0].epochs.saturating_mul(self.steps_per_epoch())
     }
 
     /// The latest step's images and activations: clean, adversarial and noisy, in that order.
@@ -99,66 +136,6 @@ impl Trainer {
         &self.gradients
     }
 
-    /// One step on the next `images` images, at most [`Trainer::batch_size`]. Each run of the plan
-    /// takes a further step.
-    pub fn step(&self, images: usize) -> Result<Plan> {
-        let Self { pass, clocks, terms, .. } = self;
-        let (kernels, clip) = (pass.network().kernels(), !self.settings[0].no_clip);
-        let full = self.batch_size();
-        ensure!(
-            (1..=full).contains(&images),
-            Mismatch,
-            "a step takes 1 to {full} images, not {images}"
-        );
-        let copies = |first: usize, count: usize| {
-            pass.batch().range(first * images, count * full).shortened(count * images)
-        };
-        let copy_for =
-            |wanted| terms.iter().position(|&term| term == wanted).map(|first| copies(first, 1));
-        let all = copies(0, terms.len());
-
-        let mut plan = self.feed.plan(pass, all, images, clocks)?;
-        let mut fresh = all;
-        if let Some(adversarial) = copy_for(Term::Adversarial) {
-            // FGSM's forward pass over the clean copy is also the start of the clean term's.
-            let twin = copy_for(Term::Clean).inspect(|_| fresh = copies(1, terms.len() - 1));
-            let budget = Budget { epsilons: &self.column(|it| it.epsilon), clip, region: None };
-            let attack = Climb::FGSM.plan_beside(
-                pass,
-                adversarial,
-                twin.unwrap_or(adversarial),
-                budget,
-                clocks,
-            )?;
-            plan.append(attack.named("fgsm"));
-        }
-        if let Some(noisy) = copy_for(Term::Noisy) {
-            let radii = kernels.gpu().upload(&self.column(|it| it.zeta))?;
-            plan.append(kernels.add_noise(
-                noisy,
-                pass.ball(&radii, clip),
-                Noise::Signs,
-                &clocks.random(Purpose::Noise),
-            )?);
-        }
-        let mode = Mode::Training(clocks);
-        let weights = self.row_weights(all, images)?;
-        let wanted = Gradients { images: false, parameters: Some(&self.gradients) };
-        Ok(plan
-            .then(pass.forward_reusing(all, fresh, mode)?)
-            .then(kernels.loss(
-                Loss::CrossEntropy,
-                all,
-                pass.scores(),
-                &weights,
-                &self.losses,
-                &pass.loss_sink(mode),
-            )?)
-            .then(pass.backward(all, mode, wanted)?)
-            .then(self.update()?)
-            .then(kernels.tick(clocks, images)?))
-    }
-
     /// Waits for the steps so far, and returns each model's loss, summed over those since the last call.
     pub fn take_losses(&self) -> Result<Vec<f64>> {
         let gpu = self.pass.network().gpu();
@@ -168,12 +145,33 @@ impl Trainer {
         Ok(models.map(|rows| rows.iter().copied().map(f64::from).sum()).collect())
     }
 
-    /// Shuffles the data for the epoch counted from 0, and sets the clocks to its first step.
-    pub(super) fn start_epoch(&self, epoch: usize) -> Result<()> {
-        let gpu = self.pass.network().gpu();
-        let step = (epoch * self.feed.count.div_ceil(self.batch_size())) as u32;
+    pub(super) fn steps_per_epoch(&self) -> usize {
+        self.feed.count.div_ceil(self.batch_size())
+    }
+
+    pub(super) fn images_at_once(&self) -> usize {
+        self.pass.batch().capacity() / self.terms.len()
+    }
+
+    /// Sets the clocks to a step, counted from 0, and gives the device its epoch's order and table.
+    pub(super) fn go_to(&self, step: usize) -> Result<()> {
+        let (gpu, per_epoch) = (self.pass.network().gpu(), self.steps_per_epoch());
+        let (epoch, position) = (step / per_epoch, (step % per_epoch * self.batch_size()) as u32);
         self.feed.shuffle(gpu, self.settings.iter().map(|it| it.seed), epoch)?;
-        self.clocks.set(gpu, &self.column(|it| Clock { seed: it.seed, step, position: 0 }))
+        if let Some(table) = &self.table {
+            let steps = || epoch * per_epoch..(epoch + 1) * per_epoch;
+            let moments = self
+                .settings
+                .iter()
+                .flat_map(|it| steps().map(|step| it.at(step, self.total_steps())));
+            gpu.write(
+                table,
+                0,
+                &moments.map(|it| [it.epsilon, it.step_size, it.learning_rate]).collect::<Vec<_>>(),
+            )?;
+        }
+        self.clocks
+            .set(gpu, &self.column(|it| Clock { seed: it.seed, step: step as u32, position }))
     }
 
     /// Checks the device's own count, because wgpu doesn't report the work that macOS's watchdog kills.
@@ -186,34 +184,7 @@ impl Trainer {
         }
     }
 
-    fn column<T>(&self, setting: impl Fn(&Training) -> T) -> Vec<T> {
+    pub(super) fn column<T>(&self, setting: impl Fn(&Training) -> T) -> Vec<T> {
         self.settings.iter().map(setting).collect()
-    }
-
-    /// Each row's share of its model's loss.
-    fn row_weights(&self, batch: Batch, images: usize) -> Result<Buffer> {
-        let weights = self.settings.iter().flat_map(|training| {
-            let weight = |term: &Term| term.weight(training) / images as f32;
-            (0..batch.capacity()).map(move |row| self.terms.get(row / images).map_or(0.0, weight))
-        });
-        self.pass.network().gpu().upload(&weights.collect::<Vec<_>>())
-    }
-
-    fn update(&self) -> Result<Plan> {
-        let network = self.pass.network();
-        let rates = network.gpu().upload(&self.column(|it| it.learning_rate))?;
-        let mut plan = Plan::new(network.gpu());
-        for (index, (layer, _)) in network.architecture().weighted().enumerate() {
-            let (gradient, moments) = (&self.gradients[index], &self.moments[index]);
-            let (size, parameters) =
-                (gradient.size() / network.models(), &network.parameters()[index]);
-            plan.append(
-                network
-                    .kernels()
-                    .adam(size, gradient, &rates, &self.clocks, moments, parameters)?
-                    .named(&layer.name),
-            );
-        }
-        Ok(plan)
     }
 }

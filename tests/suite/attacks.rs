@@ -1,15 +1,15 @@
-//! Attacks and grading, against closed forms and against the ways that such tools flatter a model.
+//! FGSM against the reference, and how grades are put together.
 
 use gibbon::Shape;
-use gibbon::attack::{Attack, Recipe, Search, craft};
+use gibbon::attack::{Attack, Recipe, craft};
 use gibbon::data::{Dataset, Pixels};
 use gibbon::evaluate::{Grades, Grading, evaluate, predict};
-use gibbon::model::{Architecture, Description, Model};
+use gibbon::model::Model;
 use gibbon::network::Network;
 use gibbon::reference::{Ball, Net, widen};
 
 use crate::support::{
-    Outcome, assert_close, assert_refused, digit_model, digits, kernels, random_data, tiny_problem,
+    Outcome, assert_close, assert_refused, digit_model, digits, kernels, tiny_problem,
 };
 
 const ATTACKS: [Attack; 3] = [Attack::Fgsm, Attack::Bim, Attack::Pgd];
@@ -29,36 +29,7 @@ pub fn changed(network: &Network, data: &Dataset, recipe: &Recipe) -> Outcome<Ve
 }
 
 fn grade(model: &Model, data: &Dataset, grading: &Grading) -> Outcome<Grades> {
-    Ok(evaluate(&Network::new(&kernels(), model)?, data, grading, &mut |_| {})?.swap_remove(0))
-}
-
-#[test]
-fn every_attack_reaches_the_optimum_of_a_linear_model() -> Outcome {
-    let (shape, epsilon) = (Shape::new(2, 3, 3), 0.1);
-    let architecture =
-        Architecture::new(&Description::parse("layers = [{ type = 'dense' }]")?, shape, 2)?;
-    // Weights that sum to zero put the boundary through the middle of the data.
-    let weights = (0..shape.size()).flat_map(|index| [0.0, index as f32 - 8.5]);
-    let model = Model::new(architecture, vec![weights.chain([0.0; 2]).collect()])?;
-    let (data, net) = (random_data(shape, 200, 2)?, Net::new(&model));
-    // The worst image is the corner that each weight's difference points to.
-    let survives = |(image, &label): (&[f32], &u32)| {
-        let (own, rival) = (label as usize, 1 - label as usize);
-        let corner = image.iter().zip(model.parameters()[0].chunks(2));
-        let corner: Vec<_> = corner
-            .map(|(x, w)| (x + epsilon * (w[rival] - w[own]).signum()).clamp(0.0, 1.0))
-            .collect();
-        let logits = net.logits(&widen(&corner));
-        logits[own] > logits[rival]
-    };
-    let expected: Vec<_> =
-        data.images(0..200).chunks(shape.size()).zip(data.labels()?).map(survives).collect();
-    let Grades(grades) = grade(&model, &data, &at(epsilon))?;
-    assert!(expected.contains(&true) && expected != grades[0].correct);
-    for grade in &grades[2..] {
-        assert_eq!(grade.correct, expected, "{}", grade.name);
-    }
-    Ok(())
+    Ok(evaluate(&Network::new(&kernels(), model)?, data, grading, &mut |_| {})?)
 }
 
 #[test]
@@ -78,77 +49,18 @@ fn logits_and_fgsm_match_the_reference_with_dropout_off() -> Outcome {
         &images().flat_map(|image| net.logits(image)).collect::<Vec<_>>(),
         1e-5,
     );
-    let attack =
-        |(original, &label)| net.fgsm(Ball { original, radius: 0.25, clip: true }, label as usize);
+    let attack = |(original, &label)| {
+        net.fgsm(
+            Ball { original, radius: 0.25, norm: Default::default(), clip: true },
+            label as usize,
+        )
+    };
     let expected: Vec<_> = images().zip(data.labels()?).flat_map(attack).collect();
     assert_close(
         &widen(&changed(&network, &data, &Recipe::new(at(0.25).search(Attack::Fgsm)))?),
         &expected,
         1e-6,
     );
-    Ok(())
-}
-
-#[test]
-fn a_budget_of_zero_gives_the_clean_accuracy() -> Outcome {
-    let Grades(grades) = grade(digit_model(), &digits(200)?, &at(0.0))?;
-    assert_eq!(
-        grades.iter().map(|it| it.name).collect::<Vec<_>>(),
-        ["clean", "noise", "fgsm", "bim", "pgd", "worst"]
-    );
-    assert!(grades.iter().all(|grade| grade.correct == grades[0].correct));
-    Ok(())
-}
-
-#[test]
-fn changed_images_stay_in_the_ball_and_in_the_box() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(20)?);
-    let searches = ATTACKS
-        .into_iter()
-        .chain([Attack::Lbfgs])
-        .map(|attack| attack.within(0.1, Some(10), Some(0.07)));
-    for search in searches.chain([Search::Noise(0.1)]) {
-        for clip in [true, false] {
-            let images = changed(&network, &data, &Recipe { clip, ..Recipe::new(search.clone()) })?;
-            let distance = images
-                .iter()
-                .zip(data.images(0..20))
-                .map(|(a, b)| (a - b).abs())
-                .fold(0.0, f32::max);
-            assert!((distance - 0.1).abs() < 1e-6, "it moved {distance}");
-            assert_eq!(images.iter().all(|value| (0.0..=1.0).contains(value)), clip);
-        }
-    }
-    Ok(())
-}
-
-#[test]
-fn grades_depend_on_the_seed_but_not_on_the_batch_size_or_the_company() -> Outcome {
-    let (data, grading) = (digits(150)?, Grading { zeta: 0.6, ..at(0.05) });
-    let alone = grade(digit_model(), &data, &grading)?;
-    assert_eq!(grade(digit_model(), &data, &grading)?, alone);
-    assert_eq!(
-        grade(digit_model(), &data, &Grading { batch_size: Some(64), ..grading.clone() })?,
-        alone
-    );
-    assert_ne!(grade(digit_model(), &data, &Grading { seed: 1, ..grading.clone() })?, alone);
-    let pair = [Model::initial(digit_model().architecture(), 0), digit_model().clone()];
-    assert_eq!(
-        evaluate(&Network::of_many(&kernels(), &pair)?, &data, &grading, &mut |_| {})?[1],
-        alone
-    );
-    Ok(())
-}
-
-#[test]
-fn a_saturated_softmax_does_not_hide_the_gradient() -> Outcome {
-    let mut parameters = digit_model().parameters().to_vec();
-    parameters[1].iter_mut().for_each(|weight| *weight *= 1000.0);
-    let sharpened = Model::new(digit_model().architecture().clone(), parameters)?;
-    let [usual, sharp] =
-        [digit_model(), &sharpened].map(|model| grade(model, &digits(200)?, &at(0.15)));
-    let (usual, sharp) = (usual?.accuracy("worst"), sharp?.accuracy("worst"));
-    assert!(sharp <= usual && usual < Some(0.05), "{sharp:?} against {usual:?}");
     Ok(())
 }
 

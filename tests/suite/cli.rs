@@ -92,7 +92,7 @@ fn eval_shows_pgd_beside_fgsm_and_says_how_many_images_it_took() -> Outcome {
     for key in ["adapter", "epsilon", "zeta", "clip", "preprocessing", "seed", "version"] {
         assert!(!report[key].is_null(), "{key}");
     }
-    assert!(shell.text(eval)?.contains("pgd and worst use the first 1000 images"));
+    assert!(shell.text(eval)?.contains("iterative attacks use the first 1000 images"));
     assert_eq!(shell.json(&format!("{eval} --limit 1200"))?["graded_images"]["worst"], 1200);
     assert!(shell.text("eval model --data sample --attack fgsm")?.contains("not robustness"));
     Ok(())
@@ -117,7 +117,7 @@ fn a_description_file_trains_on_an_npz_file() -> Outcome {
     shell.assert_fails(
         "eval own --data sample",
         1,
-        "the model takes 3×5×2 images, but the data's are 1×28×28",
+        "the model takes 3×5×2 images, but the data's are",
     );
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Every test that goes through the public interface. They need an adapter, and fail without one.
 
 mod attacks;
+mod audit;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
@@ -11,10 +12,13 @@ mod detector;
 mod download;
 mod kernels;
 mod lbfgs;
+mod linear;
 mod models;
 mod onnx;
+mod pitfalls;
 mod plans;
 mod readers;
 mod reference;
+mod robust_training;
 mod support;
 mod training;

@@ -55,7 +55,7 @@ fn logits_gradients_and_fgsm_are_pytorchs() -> Outcome {
     assert!(gradients.contains(&0.0), "the fixture should cover sign(0)");
 
     let attack = |(original, label): &(Vec<f64>, usize)| {
-        net.fgsm(Ball { original, radius: 0.125, clip: true }, *label)
+        net.fgsm(Ball { original, radius: 0.125, norm: Default::default(), clip: true }, *label)
     };
     assert_eq!(batch.iter().flat_map(attack).collect::<Vec<_>>(), results["fgsm"]);
     Ok(())
@@ -73,7 +73,10 @@ fn adversarial_training_with_adam_is_pytorchs() -> Outcome {
     let mut states: Vec<_> = net.parameters.iter().map(|values| Adam::new(values.len())).collect();
     for _ in 0..3 {
         let gradients = net
-            .cross_entropy(&net.training_rows(&batch, &training, Clock::default()), None)
+            .cross_entropy(
+                &net.training_rows(&batch, &training, training.at(0, 1), Clock::default()),
+                None,
+            )
             .parameters;
         for ((state, values), gradient) in states.iter_mut().zip(&mut net.parameters).zip(gradients)
         {

@@ -4,15 +4,15 @@ use gibbon::data::{Dataset, Pixels, Split};
 use gibbon::evaluate::{Grading, evaluate};
 use gibbon::gpu::Gpu;
 use gibbon::kernel::{Clock, Kernels, Precision};
-use gibbon::model::{Architecture, Description, Method, Model, Training};
+use gibbon::model::{Architecture, Description, Method, Model, Norm, Schedule, Training};
 use gibbon::network::Network;
 use gibbon::reference::{Adam, Net, widen};
 use gibbon::train::{Trainer, order, train};
 use gibbon::{Progress, wgpu};
 
 use crate::support::{
-    Outcome, assert_close, assert_refused, digit_model, digits, kernels, kernels_within,
-    tiny_problem,
+    EVERY_LAYER, Outcome, assert_close, assert_refused, digit_model, digits, kernels,
+    kernels_within, tiny_problem,
 };
 
 fn settings(method: Method) -> Training {
@@ -38,6 +38,7 @@ fn train_in_f64(
         (Net::new(&Model::initial(architecture, training.seed)), data.labels()?);
     let mut states: Vec<_> = net.parameters.iter().map(|values| Adam::new(values.len())).collect();
     let (mut clock, mut losses) = (Clock { seed: training.seed, ..Clock::default() }, Vec::new());
+    let steps = training.epochs * data.count().div_ceil(training.batch_size);
     for epoch in 0..training.epochs {
         let (order, mut total) = (order(data.count(), training.seed, epoch), 0.0);
         clock.position = 0;
@@ -45,12 +46,17 @@ fn train_in_f64(
             let example =
                 |image: usize| (widen(&data.images(image..image + 1)), labels[image] as usize);
             let batch: Vec<_> = images.iter().map(|&image| example(image as usize)).collect();
-            let backward =
-                net.cross_entropy(&net.training_rows(&batch, training, clock), Some(clock));
+            let now = training.at(clock.step as usize, steps);
+            let backward = net.training_loss(
+                &net.training_rows(&batch, training, now, clock),
+                batch.len(),
+                training,
+                clock,
+            );
             for ((state, values), gradient) in
                 states.iter_mut().zip(&mut net.parameters).zip(&backward.parameters)
             {
-                state.step(values, gradient, training.learning_rate.into());
+                state.step(values, gradient, now.learning_rate.into());
             }
             (total, clock.step, clock.position) =
                 (total + backward.loss, clock.step + 1, clock.position + images.len() as u32);
@@ -81,6 +87,54 @@ fn every_method_matches_the_reference() -> Outcome {
         .iter()
         .chain([&no_clean_term])
         .try_for_each(|training| assert_matches_the_reference(&kernels(), training))
+}
+
+#[test]
+fn the_robust_methods_match_the_reference_under_their_schedules() -> Outcome {
+    let robust = |method, steps| Training {
+        steps: Some(steps),
+        holdout: Some(0),
+        beta: Some(0.2),
+        ..settings(method)
+    };
+    [
+        Training { beta: None, schedule: Schedule::Cyclic, ..robust(Method::Fast, 1) },
+        Training { alpha: Some(0.5), min_epsilon: Some(0.02), ..robust(Method::Pgd, 3) },
+        Training {
+            norm: Norm::L2,
+            epsilon: 1.5,
+            schedule: Schedule::Step,
+            ..robust(Method::Pgd, 2)
+        },
+        Training { schedule: Schedule::Cosine, ..robust(Method::Trades, 2) },
+    ]
+    .iter()
+    .try_for_each(|training| assert_matches_the_reference(&kernels(), training))
+}
+
+#[test]
+fn a_batch_that_does_not_fit_goes_through_in_parts() -> Outcome {
+    let (_, data) = tiny_problem(250)?;
+    let architecture =
+        Architecture::new(&Description::parse(EVERY_LAYER)?.with_dropout(0.0)?, data.shape(), 4)?;
+    let training = Training { batch_size: 200, ..settings(Method::Adversarial) };
+    let cramped = kernels_within(wgpu::Limits {
+        max_storage_buffer_binding_size: 1 << 17,
+        ..wgpu::Limits::defaults()
+    })?;
+    let network = Network::new(&cramped, &Model::initial(&architecture, training.seed))?;
+    let trainer = Trainer::new(&network, &data, std::slice::from_ref(&training))?;
+    assert_eq!(trainer.step(200)?.to_string().matches("gather").count(), 4);
+    let (split, (parameters, losses)) =
+        (trainer.run(&mut |_| {})?.swap_remove(0), train_in_f64(&architecture, &data, &training)?);
+    assert_close(&split.epochs.iter().map(|epoch| epoch.loss).collect::<Vec<_>>(), &losses, 1e-5);
+    split
+        .model
+        .parameters()
+        .iter()
+        .zip(&parameters)
+        .for_each(|(found, expected)| assert_close(&widen(found), expected, 1e-4));
+    Ok(())
 }
 
 #[test]
@@ -174,7 +228,7 @@ fn it_learns_digits() -> Outcome {
     let grading = Grading { attacks: Vec::new(), ..Grading::default() };
     let grades =
         evaluate(&Network::new(&kernels(), digit_model())?, &digits(1000)?, &grading, &mut |_| {})?;
-    assert!(grades[0].accuracy("clean") > Some(0.88));
+    assert!(grades.accuracy("clean") > Some(0.88));
     Ok(())
 }
 
@@ -195,7 +249,7 @@ fn f16_trains_to_the_same_accuracy() -> Outcome {
         let model = train(&kernels, &architecture, &data, &training, &mut |_| {})?.model;
         let grades =
             evaluate(&Network::new(&kernels, &model)?, &digits(1000)?, &grading, &mut |_| {})?;
-        Ok((grades[0].accuracy("clean").unwrap_or(0.0), model))
+        Ok((grades.accuracy("clean").unwrap_or(0.0), model))
     });
     let ((single, single_model), (half, half_model)) = (single?, half?);
     println!("clean accuracy: {single} in f32, {half} in f16");

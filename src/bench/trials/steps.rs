@@ -4,10 +4,10 @@ use super::{Fusion, parameters, sink};
 use crate::bench::rig::{At, Kind, Rig, Tensor};
 use crate::gpu::Plan;
 use crate::kernel::{
-    Aim, Ascent, Ball, Gathered, Kernels, Loss, Minimiser, Moments, Noise, Output, Purpose, Scores,
-    Shard,
+    Aim, Ascent, Ball, Gathered, Kernels, Loss, Moments, Noise, Output, Purpose, Scores, Searches,
+    Shard, Technique, Terms, Trials,
 };
-use crate::model::Convolution;
+use crate::model::{Convolution, Norm};
 use crate::{Result, Shape, reference};
 
 pub(super) fn score(
@@ -91,6 +91,7 @@ impl Centres {
         reference::Ball {
             original: self.originals.at(at),
             radius: self.radii.at(at)[0],
+            norm: Norm::Linf,
             clip: self.clip,
         }
     }
@@ -102,6 +103,7 @@ impl Centres {
             originals: &originals.buffer,
             images: &images.buffer,
             radii: &radii.buffer,
+            norm: Norm::Linf,
             clip: *clip,
             region: None,
         }
@@ -167,7 +169,9 @@ pub(super) fn lbfgs(kernels: &Kernels, rig: &mut Rig, size: usize, region: bool)
         weights.at(at)[element.next().unwrap_or_default()]
     })?;
     let reach: Vec<_> = (0..size).map(|element| f32::from(!region || element % 3 > 0)).collect();
-    let images = rig.blank(Kind::Float, batch, size)?;
+    let images = rig.filled(Kind::Float, batch, size, |_, at| {
+        originals.at(at)[element.next().unwrap_or_default()]
+    })?;
     rig.expect(&images, |at| {
         let moved = |i: usize| {
             originals.at(at)[i] - f64::from(reach[i] / (2.0 * LAMBDA)) * weights.at(at)[i]
@@ -175,19 +179,35 @@ pub(super) fn lbfgs(kernels: &Kernels, rig: &mut Rig, size: usize, region: bool)
         (0..size).map(|i| moved(i).clamp(0.0, 1.0)).collect()
     });
 
-    let mut minimiser = Minimiser::new(&rig.gpu, batch, size, Aim::Lambda, LAMBDA)?;
-    minimiser.region = region.then(|| rig.gpu.upload(&reach)).transpose()?;
-    let turn = kernels
-        .propose(batch, &minimiser, &originals.buffer, &images.buffer)?
-        .then(kernels.exact().convolve(
-            &linear,
-            batch,
-            &images.buffer,
-            &weights.buffer,
-            &Output::plain(&minimiser.losses),
-        )?)
-        .then(kernels.advance(batch, &minimiser, &images.buffer, &gradient.buffer)?);
-    Ok(turn.repeated(6).then(kernels.best_points(batch, &minimiser, &images.buffer)?))
+    let losses = rig.gpu.zeros(batch.values(1))?;
+    let technique =
+        Technique::Lbfgs { aim: Aim::Lambda, lambda: LAMBDA, losses: vec![losses.clone()] };
+    let region = region.then(|| rig.gpu.upload(&reach)).transpose()?;
+    let terms = Terms {
+        shape: Shape::flat(size),
+        norm: Norm::L2,
+        radius: None,
+        clip: true,
+        region,
+        turns: 6,
+        enough: 0.0,
+        persists: false,
+    };
+    let searches = Searches::new(&rig.gpu, batch, technique, terms)?;
+    let trials = Trials {
+        originals: &originals.buffer,
+        images: &images.buffer,
+        gradient: &gradient.buffer,
+        phase: (0, 1),
+    };
+    let turn = kernels.exact().convolve(
+        &linear,
+        batch,
+        &images.buffer,
+        &weights.buffer,
+        &Output::plain(&losses),
+    )?;
+    Ok(turn.then(kernels.advance(batch, &searches, trials)?).repeated(6))
 }
 
 /// Draws from two shards, with a period shorter than the batch.

@@ -1,14 +1,33 @@
-// One turn of projected L-BFGS on loss + λ·‖x − x₀‖², with a workgroup for each image. It judges
-// the trial point that the network has just evaluated, and then backs off or finds a new direction.
+// One turn of projected L-BFGS on loss + λ·‖x − x₀‖². It judges the trial point, and then
+// backs off or finds a new direction.
 //
 // The history holds the loss's change of gradient alone. The penalty's share, 2λ·s, is added on
 // use, so the history stays true when the search for λ moves it.
-{% include "common/batch.wgsl" %}
-{% include "common/values.wgsl" %}
-{% include "common/lbfgs.wgsl" %}
+{% set steps_up = false %}
+{% include "common/search.wgsl" %}
 
-{{ bind.images }} images: array<Values>;
-{{ bind.gradient }} gradient: array<Values>;
+struct Own {
+    // At the current point.
+    loss: f32,
+    squared_distance: f32,
+    lambda: f32,
+    // The line search's current multiple of the direction.
+    step: f32,
+    // When a search for λ next moves it.
+    next_round: u32,
+    // The pairs stored since the history was last cleared.
+    pairs: u32,
+    // Evaluations in a row that gained next to nothing.
+    stalls: u32,
+}
+
+const FREE = 1u;
+const POINT = 2u;
+const SLOPE = 3u;
+const DIRECTION = 4u;
+const PAIRS = 5u;
+const HISTORY = (VECTORS - PAIRS) / 2u;
+
 {{ bind.losses }} losses: array<f32>;
 {% if "second_losses" in bind %}
 {{ bind.second_losses }} second_losses: array<f32>;
@@ -21,33 +40,9 @@ const TOLERANCE = 1e-4;
 // A search for λ moves it after this many evaluations.
 const ROUND = 6u;
 
-var<workgroup> subtotals: array<vec4f, INVOCATIONS>;
-var<private> invocation: u32;
-
-// Each invocation touches only its own items, so vectors need no barrier.
-{% set each_item = "for (var item = invocation; item < ITEMS; item += INVOCATIONS)" %}
-
-fn inner(a: Values, b: Values) -> f32 {
-    return {{ "dot(a, b)" if WIDTH == 4 else "a * b" }};
-}
-
-// The sums over the workgroup, in a fixed order.
-fn total(own: vec4f) -> vec4f {
-    // The last call's result must have been read by all.
-    workgroupBarrier();
-    subtotals[invocation] = own;
-{% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < INVOCATIONS %}
-    workgroupBarrier();
-    if invocation < {{ half }}u {
-        subtotals[invocation] += subtotals[invocation + {{ half }}u];
-    }
-{% endfor %}
-    return workgroupUniformLoad(&subtotals[0]);
-}
-
 // The objective's gradient at the current point.
 fn full_slope(item: u32, lambda: f32) -> Values {
-    return vectors[at(SLOPE, item)] + 2.0 * lambda * (vectors[at(POINT, item)] - vectors[at(ORIGINAL, item)]);
+    return vectors[at(SLOPE, item)] + 2.0 * lambda * (vectors[at(POINT, item)] - originals[start + item]);
 }
 
 struct Pair {
@@ -68,9 +63,7 @@ fn find_direction(lambda: f32, pairs: u32) -> f32 {
     var own = vec4f();
     {{ each_item }} {
         let slope = full_slope(item, lambda);
-        let point = vectors[at(POINT, item)];
-        let box = bounds(item, vectors[at(ORIGINAL, item)]);
-        let free = select(Values(point < box.high), Values(point > box.low), slope > Values());
+        let free = freedom(item, vectors[at(POINT, item)], -slope);
         vectors[at(FREE, item)] = free;
         vectors[at(DIRECTION, item)] = -free * slope;
         own.x += inner(free * slope, slope);
@@ -116,44 +109,26 @@ fn find_direction(lambda: f32, pairs: u32) -> f32 {
     return steepness;
 }
 
-var<workgroup> shared_search: Search;
-var<workgroup> shared_losses: vec2f;
-
-@compute @workgroup_size(INVOCATIONS)
-fn main(place: Place) {
-    let row = enter(place);
-    if row >= args.images {
-        return;
-    }
-    invocation = place.invocation;
-    adopt(row);
-    let trial = slot(row) * ITEMS;
+fn advance(row: u32) {
+    var own = vec4f();
     if invocation == 0u {
-        shared_search = searches[owner];
-        shared_losses = vec2f();
 {% for name in ["losses", "second_losses"] if name in bind %}
-        shared_losses[{{ loop.index0 }}] = {{ name }}[slot(row)];
-        {{ name }}[slot(row)] = 0.0;
+        own[{{ loop.index0 + 2 }}] = {{ name }}[row];
+        {{ name }}[row] = 0.0;
 {% endfor %}
     }
-    var search = workgroupUniformLoad(&shared_search);
-    let trial_losses = workgroupUniformLoad(&shared_losses);
-    if search.finished != 0u {
-        return;
-    }
-    let first = search.evaluations == 0u;
+    var search = record.own;
+    let first = record.turns == 0u;
     search.lambda = select(search.lambda, args.lambda, first);
-    search.evaluations++;
 
-    var own = vec4f();
     {{ each_item }} {
-        let change = images[trial + item] - vectors[at(ORIGINAL, item)];
-        own.x += inner(change, change);
-        own.y += inner(full_slope(item, search.lambda), images[trial + item] - vectors[at(POINT, item)]);
+        own.x += inner(change(item), change(item));
+        own.y += inner(full_slope(item, search.lambda), images[start + item] - vectors[at(POINT, item)]);
     }
     let sums = total(own);
     let squared_distance = sums.x;
     let promised = sums.y;
+    let trial_losses = sums.zw;
     let loss = trial_losses.x + trial_losses.y;
     let before = search.loss + search.lambda * search.squared_distance;
     let rise = loss + search.lambda * squared_distance - before;
@@ -172,44 +147,39 @@ fn main(place: Place) {
     let meets_goal = true;
     let merit = -(loss + search.lambda * squared_distance);
 {% endif %}
-    let rank = u32(meets_goal);
-    let improved = first | (rank > search.best_meets_goal) | ((rank == search.best_meets_goal) & (merit > search.best_merit));
-    if improved {
-        search.best_lambda = search.lambda;
-        search.best_merit = merit;
-        search.best_meets_goal = rank;
-        {{ each_item }} {
-            vectors[at(BEST, item)] = images[trial + item];
-        }
+    if judge(meets_goal, merit) {
+        record.lambda = search.lambda;
     }
-    let lambda_here = search.lambda;
 
+    let lambda_here = search.lambda;
     search.stalls = select(search.stalls + 1u, 0u, first | (-rise > TOLERANCE * abs(before)));
 
     if accepted {
         let stored = PAIRS + 2u * (search.pairs % HISTORY);
         {{ each_item }} {
-            vectors[at(stored, item)] = images[trial + item] - vectors[at(POINT, item)];
-            vectors[at(stored + 1u, item)] = gradient[trial + item] - vectors[at(SLOPE, item)];
-            vectors[at(POINT, item)] = images[trial + item];
-            vectors[at(SLOPE, item)] = gradient[trial + item];
+            vectors[at(stored, item)] = images[start + item] - vectors[at(POINT, item)];
+            vectors[at(stored + 1u, item)] = gradient[start + item] - vectors[at(SLOPE, item)];
+            vectors[at(POINT, item)] = images[start + item];
+            vectors[at(SLOPE, item)] = gradient[start + item];
         }
         search.pairs += u32(!first);
         search.loss = loss;
         search.squared_distance = squared_distance;
-{% if aim != "lambda" %}
-        // Near the optimum, the loss grows in proportion to λ, and the distance shrinks so.
-        let factor = {{ "0.9 / max(excess, 1e-6)" if aim == "confidence" else "excess / 0.97" }};
-        let due = (search.evaluations >= max(search.next_round, ROUND)) | (search.stalls > 0u);
-        if due & (abs(log2(factor)) > 0.04) {
-            search.lambda = clamp(search.lambda * clamp(factor, 0.25, 4.0), 1e-6, 1e6);
-            search.next_round = search.evaluations + ROUND;
-            search.stalls = select(search.stalls, 0u, search.lambda != lambda_here);
-        }
-{% endif %}
     }
     // A direction that fails at a thousandth of its length came from a misleading history.
-    let lost = !accepted & (search.step < 1e-3);
+    var lost = !accepted & (search.step < 1e-3);
+{% if aim != "lambda" %}
+    // Near the optimum, the loss grows in proportion to λ, and the distance shrinks so.
+    let factor = {{ "0.9 / max(excess, 1e-6)" if aim == "confidence" else "excess / 0.97" }};
+    let due = (record.turns >= max(search.next_round, ROUND)) | (search.stalls > 0u);
+    // A search that is stuck on a kink may have the wrong λ too.
+    if ((accepted & due) | (search.stalls >= STALLS_TO_FINISH)) & (abs(log2(factor)) > 0.04) {
+        search.lambda = clamp(search.lambda * clamp(factor, 0.25, 4.0), 1e-6, 1e6);
+        search.next_round = record.turns + ROUND;
+        search.stalls = select(search.stalls, 0u, search.lambda != lambda_here);
+        lost = !accepted;
+    }
+{% endif %}
     search.pairs = select(search.pairs, 0u, lost);
     if accepted | lost {
         search.step = 1.0;
@@ -224,8 +194,9 @@ fn main(place: Place) {
     // Nothing is closer than the original.
     search.stalls = select(search.stalls, STALLS_TO_FINISH, first & meets_goal);
 {% endif %}
-    search.finished = u32(search.stalls >= STALLS_TO_FINISH);
-    if invocation == 0u {
-        searches[owner] = search;
+    finish_if(search.stalls >= STALLS_TO_FINISH);
+    record.own = search;
+    {{ each_item }} {
+        images[start + item] = boxed(item, vectors[at(POINT, item)] + search.step * vectors[at(DIRECTION, item)]);
     }
 }

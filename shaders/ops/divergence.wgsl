@@ -1,0 +1,53 @@
+// KL(p ‖ q) for TRADES, where q is an image's softmax and p that of its clean twin.
+{% include "schedules/each.wgsl" %}
+{% include "common/rule.wgsl" %}
+
+{{ bind.logits }} logits: array<f32>;
+{% if "losses" in bind %}
+{{ bind.weights }} weights: array<f32>;
+{{ bind.losses }} losses: array<f32>;
+{% endif %}
+
+fn pair(rows: vec2u, i: u32) -> vec2f {
+    return vec2(logits[rows.x * CLASSES + i], logits[rows.y * CLASSES + i]);
+}
+
+fn work(image: u32, unused: u32) {
+    let twin = image + args.twin_first - args.first;
+    let rows = vec2(slot(twin), slot(image));
+    // One loop finds both the largest logits and the sums, which keeps within lavapipe's limit.
+    var top = pair(rows, 0u);
+    var sums = vec2f();
+    for (var i = 0u; i < CLASSES; i++) {
+        let higher = max(top, pair(rows, i));
+        sums = sums * exp(top - higher) + exp(pair(rows, i) - higher);
+        top = higher;
+    }
+    let normaliser = top + log(sums);
+
+{% if "losses" in bind %}
+    var divergence = 0.0;
+    for (var i = 0u; i < CLASSES; i++) {
+        let logs = pair(rows, i) - normaliser;
+        divergence += exp(logs.x) * (logs.x - logs.y);
+    }
+    let weight = weights[model];
+    losses[slot(image)] += weight * divergence;
+    for (var i = 0u; i < CLASSES; i++) {
+        let logs = pair(rows, i) - normaliser;
+        send_back(image, i, weight * (exp(logs.y) - exp(logs.x)));
+        send_back(twin, i, weight * exp(logs.x) * (logs.x - logs.y - divergence));
+    }
+{% else %}
+    // An attack needs only the direction, so it is scaled up to where it can't vanish in f16.
+    var largest = 1e-30;
+    for (var i = 0u; i < CLASSES; i++) {
+        let odds = exp(pair(rows, i) - normaliser);
+        largest = max(largest, abs(odds.y - odds.x));
+    }
+    for (var i = 0u; i < CLASSES; i++) {
+        let odds = exp(pair(rows, i) - normaliser);
+        send_back(image, i, (odds.y - odds.x) / largest);
+    }
+{% endif %}
+}

@@ -1,0 +1,58 @@
+//! The flags that `eval` and `attack` share: what the attacker has, and how hard it tries.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use gibbon::Error;
+use gibbon::kernel::Precision;
+use gibbon::model::{Model, Norm, parse_fraction};
+
+#[derive(Args)]
+#[command(next_help_heading = "Attacks")]
+pub struct Threat {
+    /// How far an attack may move an image, as in 0.25 or 8/255 (default: as the model trained)
+    #[arg(long, value_parser = parse_fraction)]
+    pub epsilon: Option<f32>,
+    /// What epsilon is measured in (default: as the model trained, or linf)
+    #[arg(long, value_enum)]
+    pub norm: Option<Norm>,
+    /// Let changed images leave the range 0 to 1
+    #[arg(long)]
+    pub no_clip: bool,
+    /// The steps of an iterative attack (default: the attack's own; auto keeps AutoAttack's)
+    #[arg(long)]
+    pub steps: Option<usize>,
+    /// The size of bim's and pgd's steps (default: 2.5 × epsilon / steps)
+    #[arg(long, value_parser = parse_fraction)]
+    pub step_size: Option<f32>,
+    /// The starts of a random attack. An image must survive them all
+    #[arg(long, default_value_t = 1)]
+    pub restarts: usize,
+    /// Make the images on this other model, which must take pixels in [0, 1]: a transfer attack
+    #[arg(long, value_name = "MODEL")]
+    pub source: Option<PathBuf>,
+    /// Decides noise, random starts and random targets
+    #[arg(long, default_value_t = 0)]
+    pub seed: u64,
+    /// Images at a time (default: what suits the adapter)
+    #[arg(long)]
+    pub batch_size: Option<usize>,
+    /// The arithmetic of a search within a budget. Verdicts are always f32
+    #[arg(long, value_enum, default_value_t)]
+    pub precision: Precision,
+}
+
+impl Threat {
+    /// The budget: from the flags, or else as the model trained.
+    pub fn budget(&self, model: &Model) -> Result<(Norm, f32)> {
+        let trained = model.training.as_ref().map_or(Norm::Linf, |it| it.norm);
+        let norm = self.norm.unwrap_or(trained);
+        if self.epsilon.is_none() && norm != trained {
+            bail!(Error::Setting(format!(
+                "the model's own ε is in {trained}, so {norm} needs --epsilon"
+            )));
+        }
+        Ok((norm, self.epsilon.unwrap_or(model.radii().0)))
+    }
+}

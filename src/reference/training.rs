@@ -1,0 +1,125 @@
+//! The loss of one training step.
+
+use super::{Backward, Ball, Net, cross_entropy, divergence, log_odds, random};
+use crate::kernel::{Clock, Noise, Purpose};
+use crate::model::{Method, Moment, Training};
+
+/// A weight, an image and its label.
+type Row = (f64, Vec<f64>, usize);
+
+impl Net {
+    /// The image that FGSM makes.
+    pub fn fgsm(&self, ball: Ball, label: usize) -> Vec<f64> {
+        ball.ascend(
+            ball.original,
+            &self.slope(ball.original, |logits| log_odds(logits, label)),
+            ball.radius,
+        )
+    }
+
+    /// The rows of a training step: the clean, adversarial and noisy copies of `batch`, each with
+    /// the weight of its cross-entropy.
+    pub fn training_rows(
+        &self,
+        batch: &[(Vec<f64>, usize)],
+        training: &Training,
+        now: Moment,
+        clock: Clock,
+    ) -> Vec<Row> {
+        let (clean, alpha, beta) = (training.clean_weight(), training.alpha(), training.beta());
+        let weights = if training.method == Method::Trades {
+            [clean + alpha, 0.0, beta]
+        } else {
+            [clean, alpha, beta]
+        };
+        let mut rows = Vec::new();
+        for term in (0..3).filter(|&term| [weights[0], alpha, beta][term] > 0.0) {
+            for (original, label) in batch {
+                let ball = |radius: f32, norm| Ball {
+                    original,
+                    radius: radius.into(),
+                    norm,
+                    clip: !training.no_clip,
+                };
+                let draws = |purpose| random(clock, purpose, rows.len());
+                let image = match term {
+                    0 => original.clone(),
+                    1 => self.adversary(
+                        ball(now.epsilon, training.norm),
+                        *label,
+                        training,
+                        now,
+                        draws(Purpose::Start),
+                    ),
+                    _ => ball(training.zeta, Default::default())
+                        .noisy(Noise::Signs, draws(Purpose::Noise)),
+                };
+                rows.push((f64::from(weights[term]) / batch.len() as f64, image, *label));
+            }
+        }
+        rows
+    }
+
+    /// The loss of those rows, for a batch of `images`, with dropout on.
+    pub fn training_loss(
+        &self,
+        rows: &[Row],
+        images: usize,
+        training: &Training,
+        clock: Clock,
+    ) -> Backward {
+        let logits: Vec<_> =
+            (0..rows.len()).map(|row| self.dropped_logits(&rows[row].1, (clock, row))).collect();
+        let trades = training.method == Method::Trades && training.alpha() > 0.0;
+        let pull = f64::from(training.alpha() * training.trades_weight) / images as f64;
+        let mut total = self.zero();
+        for (row, (weight, image, label)) in rows.iter().enumerate() {
+            let mut parts = vec![(*weight, cross_entropy(&logits[row], *label))];
+            if trades && row < 2 * images {
+                let (value, slopes) =
+                    divergence(&logits[row % images], &logits[row % images + images]);
+                parts.push((pull, (value / 2.0, slopes[row / images].clone())));
+            }
+            self.differentiate(image, Some((clock, row)), &mut total, |logits| {
+                let slope = |class: usize| {
+                    parts.iter().map(|(weight, (_, slopes))| weight * slopes[class]).sum()
+                };
+                (
+                    parts.iter().map(|(weight, (value, _))| weight * value).sum(),
+                    (0..logits.len()).map(slope).collect(),
+                )
+            });
+        }
+        total
+    }
+
+    fn adversary(
+        &self,
+        ball: Ball,
+        label: usize,
+        training: &Training,
+        now: Moment,
+        draws: impl Iterator<Item = f64>,
+    ) -> Vec<f64> {
+        let mut image = if training.method.is_robust() {
+            ball.noisy(Noise::Uniform, draws)
+        } else {
+            ball.original.to_vec()
+        };
+        let own = self.logits(ball.original);
+        let loss = |logits: &[f64]| match training.method {
+            Method::Trades => (0.0, divergence(&own, logits).1[1].clone()),
+            _ => log_odds(logits, label),
+        };
+        for _ in 0..training.steps() {
+            image = ball.ascend(&image, &self.slope(&image, loss), now.step_size.into());
+        }
+        image
+    }
+
+    fn slope(&self, image: &[f64], loss: impl Fn(&[f64]) -> (f64, Vec<f64>)) -> Vec<f64> {
+        let mut backward = self.zero();
+        self.differentiate(image, None, &mut backward, loss);
+        backward.image
+    }
+}

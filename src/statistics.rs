@@ -1,0 +1,17 @@
+//! Summaries of samples.
+
+/// The middle value, if there is any.
+pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    Some((values.get(values.len().checked_sub(1)? / 2)? + values[values.len() / 2]) / 2.0)
+}
+
+/// Wilson's 95% interval for a share. Unlike the usual one, it holds near 0 and 1.
+pub fn interval(successes: usize, trials: usize) -> [f64; 2] {
+    const Z: f64 = 1.959_964;
+    let (successes, trials) = (successes as f64, trials as f64);
+    let spread = Z * (successes * (trials - successes) / trials + Z * Z / 4.0).sqrt();
+    [-spread, spread]
+        .map(|side| ((successes + Z * Z / 2.0 + side) / (trials + Z * Z)).clamp(0.0, 1.0))
+}

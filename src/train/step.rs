@@ -1,0 +1,175 @@
+//! The plan for one step.
+
+use super::Trainer;
+use super::trainer::Term;
+use crate::Result;
+use crate::attack::{Climb, Climber};
+use crate::error::ensure;
+use crate::gpu::{Buffer, Plan};
+use crate::kernel::{Ball, Batch, Loss, Noise, Purpose, Sink};
+use crate::model::Method;
+use crate::network::{Gradients, Mode};
+
+impl Trainer {
+    /// One step on the next `images` images, at most [`Trainer::batch_size`]. Each run of the plan
+    /// takes a further step.
+    pub fn step(&self, images: usize) -> Result<Plan> {
+        let (kernels, full, most) =
+            (self.pass.network().kernels(), self.batch_size(), self.images_at_once());
+        ensure!(
+            (1..=full).contains(&images),
+            Mismatch,
+            "a step takes 1 to {full} images, not {images}"
+        );
+        let mut plan = Plan::new(kernels.gpu());
+        if let Some(table) = &self.table {
+            plan.append(kernels.look_up(
+                table,
+                &self.clocks,
+                [&self.radii, &self.step_sizes, &self.rates],
+            )?);
+        }
+        if images <= most {
+            plan.append(self.differentiate(images, images, &self.gradients)?);
+            return Ok(plan.then(self.update()?).then(kernels.tick(&self.clocks, images)?));
+        }
+
+        // A batch that doesn't fit the adapter goes through in parts, whose gradients are summed.
+        let zeros = |like: &Buffer| kernels.gpu().zeros(like.size());
+        let shares = self.gradients.iter().map(zeros).collect::<Result<Vec<_>>>()?;
+        let part = |size: usize, into: &[Buffer]| -> Result<Plan> {
+            Ok(self.differentiate(size, images, into)?.then(kernels.move_on(
+                &self.clocks,
+                0,
+                size,
+            )?))
+        };
+        let mut add = Plan::new(kernels.gpu());
+        for (share, total) in shares.iter().zip(&self.gradients) {
+            add.append(kernels.send_back(
+                share.size(),
+                Batch::of(1),
+                share,
+                &Sink::plain(total).accumulating(true),
+            )?);
+        }
+        let first = images - (images - 1) / most * most;
+        let rest = part(most, &shares)?.then(add).repeated((images - first) / most);
+        Ok(plan
+            .then(part(first, &self.gradients)?)
+            .then(rest)
+            .then(self.update()?)
+            .then(kernels.tick(&self.clocks, 0)?))
+    }
+
+    /// The gradient of the next `images` images' share of the loss, in a step of `step_images`.
+    fn differentiate(&self, images: usize, step_images: usize, into: &[Buffer]) -> Result<Plan> {
+        let Self { pass, clocks, terms, .. } = self;
+        let (kernels, training) = (pass.network().kernels(), &self.settings[0]);
+        let (gpu, clip, trades) =
+            (kernels.gpu(), !training.no_clip, training.method == Method::Trades);
+        let copies = |first: usize, count: usize| {
+            pass.batch()
+                .range(first * images, count * self.images_at_once())
+                .shortened(count * images)
+        };
+        let copy_for =
+            |wanted| terms.iter().position(|&term| term == wanted).map(|first| copies(first, 1));
+        let (all, clean) = (copies(0, terms.len()), copy_for(Term::Clean));
+        let (mode, mut fresh) = (Mode::Training(clocks), all);
+        let (sink, mut divergence) = (pass.loss_sink(mode), Plan::new(gpu));
+
+        let mut plan = self.feed.plan(pass, all, images, clocks)?;
+        if let Some(adversarial) = copy_for(Term::Adversarial) {
+            let climb = Climb {
+                steps: training.steps(),
+                random_start: training.method.is_robust(),
+                ..Climb::FGSM
+            };
+            let ball = Ball { norm: training.norm, ..pass.ball(&self.radii, clip) };
+            let margins = &gpu.zeros(all.values(1))?;
+            let climber = Climber {
+                pass,
+                climb,
+                ball,
+                step_sizes: &self.step_sizes,
+                margins,
+                clocks,
+                targeted: false,
+            };
+            let twin = clean.unwrap_or(adversarial);
+            if clean.is_some() && (trades || !climb.random_start) {
+                // The attack's forward pass over the clean copy is also the start of the clean term's.
+                fresh = copies(1, terms.len() - 1);
+            }
+            let attack = if trades {
+                climber.away_from(adversarial, twin)
+            } else {
+                climber.whole(adversarial, twin)
+            };
+            plan.append(attack?.named(if climb.steps == 1 { "fgsm" } else { "pgd" }));
+            if trades {
+                let weights = gpu.upload(
+                    &self.column(|it| it.alpha() * it.trades_weight / step_images as f32),
+                )?;
+                let weighted = Some([&weights, &self.losses]);
+                divergence = kernels.divergence(
+                    [adversarial, twin],
+                    pass.scores(),
+                    weighted,
+                    &sink.clone().accumulating(true),
+                )?;
+            }
+        }
+        if let Some(noisy) = copy_for(Term::Noisy) {
+            let radii = gpu.upload(&self.column(|it| it.zeta))?;
+            plan.append(kernels.add_noise(
+                noisy,
+                pass.ball(&radii, clip),
+                Noise::Signs,
+                &clocks.random(Purpose::Noise),
+            )?);
+        }
+
+        let weights = self.row_weights(images, step_images)?;
+        Ok(plan
+            .then(pass.forward_reusing(all, fresh, mode)?)
+            .then(kernels.loss(
+                Loss::CrossEntropy,
+                all,
+                pass.scores(),
+                &weights,
+                &self.losses,
+                &sink,
+            )?)
+            .then(divergence)
+            .then(pass.backward(all, mode, Gradients { images: false, parameters: Some(into) })?))
+    }
+
+    /// Each row's share of its model's cross-entropy.
+    fn row_weights(&self, images: usize, step_images: usize) -> Result<Buffer> {
+        let weights = self.settings.iter().flat_map(|training| {
+            let weight = move |term: &Term| term.weight(training) / step_images as f32;
+            (0..self.pass.batch().capacity())
+                .map(move |row| self.terms.get(row / images).map_or(0.0, weight))
+        });
+        self.pass.network().gpu().upload(&weights.collect::<Vec<_>>())
+    }
+
+    fn update(&self) -> Result<Plan> {
+        let network = self.pass.network();
+        let mut plan = Plan::new(network.gpu());
+        for (index, (layer, _)) in network.architecture().weighted().enumerate() {
+            let (gradient, moments) = (&self.gradients[index], &self.moments[index]);
+            let (size, parameters) =
+                (gradient.size() / network.models(), &network.parameters()[index]);
+            plan.append(
+                network
+                    .kernels()
+                    .adam(size, gradient, &self.rates, &self.clocks, moments, parameters)?
+                    .named(&layer.name),
+            );
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,103 @@
+//! Watching a held-out slice under PGD, to keep the best weights and to notice a collapse.
+
+use serde::{Deserialize, Serialize};
+
+use super::run::History;
+use crate::attack::Attack;
+use crate::data::Dataset;
+use crate::error::ensure;
+use crate::evaluate::{Grading, evaluate};
+use crate::kernel::Kernels;
+use crate::model::{Model, Training};
+use crate::network::Network;
+use crate::{Observer, Progress, Result};
+
+const USUAL_IMAGES: usize = 1000;
+const PGD_STEPS: usize = 20;
+/// Robustness has collapsed when it falls to half of its best, if that was at least this.
+const WORTH_LOSING: f64 = 0.2;
+/// So has a model that gives this share of the images one class, when the labels don't.
+const ONE_CLASS: f64 = 0.98;
+
+/// How a model did on the images that training doesn't see.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeldOut {
+    /// The accuracy on them as they are.
+    pub clean: f64,
+    /// The share that also survive 20 steps of PGD at the full ε.
+    pub pgd: f64,
+    /// Whether that has fallen to half of its best, or the model gives nearly all of them one class.
+    pub collapsed: bool,
+}
+
+pub(super) struct Watch(Dataset);
+
+impl Watch {
+    /// Splits off the held-out images, if the method has any, and returns the rest too.
+    pub fn split(data: &Dataset, training: &Training) -> Result<Option<(Self, Dataset)>> {
+        let count = data.count();
+        let usual = if training.method.is_robust() { USUAL_IMAGES.min(count / 10) } else { 0 };
+        let held = training.holdout.unwrap_or(usual);
+        ensure!(
+            held < count,
+            Setting,
+            "a holdout of {held} leaves none of the {count} images to train on"
+        );
+        if held == 0 {
+            return Ok(None);
+        }
+        // At random, since files come sorted by class, or with the classes in turn.
+        let mut order: Vec<_> =
+            super::order(count, 0, 0).into_iter().map(|image| image as usize).collect();
+        order[held..].sort_unstable();
+        Ok(Some((
+            Self(data.select(order[..held].iter().copied())?),
+            data.select(order[held..].iter().copied())?,
+        )))
+    }
+
+    /// Grades the weights that end the history's last epoch.
+    pub fn review(
+        &self,
+        kernels: &Kernels,
+        model: Model,
+        training: &Training,
+        history: &mut History,
+        observer: Observer,
+    ) -> Result<()> {
+        let grading = Grading {
+            attacks: vec![Attack::Pgd],
+            norm: training.norm,
+            epsilon: training.epsilon,
+            zeta: 0.0,
+            clip: !training.no_clip,
+            steps: Some(PGD_STEPS),
+            iterative_limit: None,
+            ..Grading::default()
+        };
+        let grades = evaluate(&Network::new(kernels, &model)?, &self.0, &grading, &mut |_| {})?;
+        let (clean, pgd, epoch) =
+            (grades.clean().accuracy(), grades.worst().accuracy(), history.epochs.len());
+        let labels: Vec<_> = self.0.labels()?.iter().map(|&label| label as usize).collect();
+        let constant = is_nearly_constant(&grades.clean().answers) && !is_nearly_constant(&labels);
+        let best = history.best.as_ref().and_then(|(epoch, _)| history.epochs[epoch - 1].held_out);
+        let collapsed =
+            constant || best.is_some_and(|best| best.pgd >= WORTH_LOSING && pgd <= best.pgd / 2.0);
+
+        // A constant answer survives every attack, but it is no model.
+        let rank = |it: HeldOut| (!it.collapsed, it.pgd, it.clean);
+        let held_out = HeldOut { clean, pgd, collapsed };
+        if best.is_none_or(|best| rank(held_out) >= rank(best)) {
+            history.best = Some((epoch, model));
+        }
+        history.epochs[epoch - 1].held_out = Some(held_out);
+        observer(Progress::Reviewed { epoch, clean, pgd, collapsed });
+        Ok(())
+    }
+}
+
+fn is_nearly_constant(classes: &[usize]) -> bool {
+    let mut sorted = classes.to_vec();
+    sorted.sort_unstable();
+    sorted.chunk_by(|a, b| a == b).any(|run| run.len() as f64 >= ONE_CLASS * classes.len() as f64)
+}

@@ -1,0 +1,178 @@
+//! The ways in which such tools flatter a model, each ruled out for every attack.
+
+use gibbon::attack::{Attack, Norm, Recipe, Region, Target, craft};
+use gibbon::data::Dataset;
+use gibbon::evaluate::{Grades, Grading, Norms, evaluate, outcomes, predict, success_rate};
+use gibbon::model::{Architecture, Description, Model};
+use gibbon::network::Network;
+
+use crate::support::{Outcome, digit_model, digits, kernels};
+
+/// A budget in each norm at which some digits fall and some stand.
+const BUDGETS: [(Norm, f32); 2] = [(Norm::Linf, 0.04), (Norm::L2, 0.7)];
+
+fn network() -> Outcome<Network> {
+    Ok(Network::new(&kernels(), digit_model())?)
+}
+
+fn grading(norm: Norm, epsilon: f32) -> Grading {
+    Grading {
+        attacks: Attack::ALL.into(),
+        norm,
+        epsilon,
+        zeta: 0.0,
+        steps: Some(20),
+        ..Grading::default()
+    }
+}
+
+fn grade(model: &Model, data: &Dataset, grading: &Grading) -> Outcome<Grades> {
+    Ok(evaluate(&Network::new(&kernels(), model)?, data, grading, &mut |_| {})?)
+}
+
+/// Every attack in each norm.
+fn recipes(scale: f32) -> impl Iterator<Item = (Attack, Recipe, f64)> {
+    BUDGETS.into_iter().flat_map(move |(norm, epsilon)| {
+        let recipe = |attack: Attack| Recipe {
+            norm,
+            ..Recipe::new(attack.within(scale * epsilon, Some(20), None))
+        };
+        Attack::ALL.map(|attack| (attack, recipe(attack), f64::from(scale * epsilon)))
+    })
+}
+
+fn largest_change(norm: Norm, originals: &Dataset, changed: &Dataset) -> f64 {
+    let sizes = Norms::between(originals, changed).into_iter();
+    sizes.map(|it| if norm == Norm::Linf { it.linf } else { it.l2 }).fold(0.0, f64::max)
+}
+
+#[test]
+fn a_budget_of_zero_gives_the_clean_accuracy() -> Outcome {
+    for (norm, _) in BUDGETS {
+        let Grades(grades) = grade(digit_model(), &digits(100)?, &grading(norm, 0.0))?;
+        assert_eq!(grades.len(), Attack::ALL.len() + 3);
+        assert!(grades.iter().all(|grade| grade.correct == grades[0].correct));
+    }
+    Ok(())
+}
+
+#[test]
+fn changed_images_stay_in_the_ball_and_in_the_box() -> Outcome {
+    let (network, data) = (network()?, digits(6)?);
+    for (attack, recipe, epsilon) in recipes(1.0) {
+        for clip in [true, false] {
+            let images =
+                craft(&network, &data, &Recipe { clip, ..recipe.clone() }, &mut |_| {})?.images;
+            let (moved, name) =
+                (largest_change(recipe.norm, &data, &images), (attack, recipe.norm, clip));
+            assert!(moved <= epsilon + 1e-6 && moved > 0.9 * epsilon, "{name:?} moved {moved}");
+            let boxed = images.images(0..6).iter().all(|value| (0.0..=1.0).contains(value));
+            assert_eq!(boxed, clip, "{name:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn values_outside_a_region_keep_their_bits() -> Outcome {
+    let (network, data, region) = (network()?, digits(3)?, Region::Tape(None));
+    let free = region.values(data.shape())?;
+    for (attack, recipe, _) in recipes(8.0) {
+        let recipe = Recipe { region: Some(region.clone()), ..recipe };
+        let changed = craft(&network, &data, &recipe, &mut |_| {})?.images.images(0..3);
+        let moved: Vec<_> = changed.iter().zip(data.images(0..3)).map(|(a, b)| *a != b).collect();
+        let confined = moved.iter().zip(free.iter().cycle()).all(|(moved, free)| moved <= free);
+        assert!(confined && moved.contains(&true), "{attack:?} in {}", recipe.norm);
+    }
+    Ok(())
+}
+
+#[test]
+fn grading_twice_gives_the_same_with_dropout_and_at_any_batch_size() -> Outcome {
+    let (model, data) = (digit_model(), digits(24)?);
+    let dropping =
+        Architecture::new(&Description::open("mlp")?.with_dropout(0.5)?, data.shape(), 10)?;
+    let dropping = Model::new(dropping, model.parameters().to_vec())?;
+    let grading = Grading { zeta: 0.6, ..grading(Norm::Linf, 0.06) };
+    let first = grade(&dropping, &data, &grading)?;
+    assert!(first == grade(&dropping, &data, &grading)? && first == grade(model, &data, &grading)?);
+    let answers = |Grades(grades)| grades.into_iter().map(|it| it.correct).collect::<Vec<_>>();
+    let in_parts = grade(model, &data, &Grading { batch_size: Some(13), ..grading.clone() })?;
+    assert_ne!(first, grade(model, &data, &Grading { seed: 1, ..grading })?);
+    assert_eq!(answers(first), answers(in_parts));
+    Ok(())
+}
+
+#[test]
+fn multiplying_the_logits_by_a_thousand_hides_nothing() -> Outcome {
+    let (mut parameters, data) = (digit_model().parameters().to_vec(), digits(40)?);
+    parameters[1].iter_mut().for_each(|weight| *weight *= 1000.0);
+    let sharpened = Model::new(digit_model().architecture().clone(), parameters)?;
+    for (norm, epsilon) in BUDGETS {
+        let [usual, sharp] =
+            [digit_model(), &sharpened].map(|it| grade(it, &data, &grading(norm, 1.5 * epsilon)));
+        let (usual, sharp) = (usual?, sharp?);
+        assert!(sharp.worst().count() <= usual.worst().count() && usual.worst().accuracy() < 0.5);
+        // Single attacks follow other paths on the sharper loss, and may end an image or two apart.
+        for (usual, sharp) in usual.0.iter().zip(&sharp.0).filter(|(it, _)| it.name != "lbfgs") {
+            assert!(
+                sharp.count() <= usual.count() + 2,
+                "{} in {norm}: {} against {}",
+                sharp.name,
+                sharp.count(),
+                usual.count()
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn success_holds_for_saved_bytes_and_at_another_batch_size() -> Outcome {
+    let (network, data) = (network()?, digits(10)?);
+    let unbounded = [Attack::Lbfgs, Attack::Deepfool, Attack::Cw, Attack::Jsma]
+        .map(|it| (it, Recipe::new(it.search(None, None, None)), f64::MAX));
+    for (attack, recipe, epsilon) in recipes(2.3).chain(unbounded) {
+        let mut crafted = craft(&network, &data, &recipe, &mut |_| {})?;
+        for rounded in [false, true] {
+            if rounded {
+                crafted.round_to_bytes(&data, &recipe);
+            }
+            let (judged, name) =
+                (outcomes(&network, &data, &crafted, &mut |_| {})?, (attack, recipe.norm, rounded));
+            let singly = predict(&network, &crafted.images, Some(1), &mut |_| {})?;
+            assert!(
+                judged.iter().zip(singly).all(|(outcome, again)| outcome.class == again.class),
+                "{name:?}"
+            );
+            assert!(
+                largest_change(recipe.norm, &data, &crafted.images) <= epsilon + 1e-6,
+                "{name:?}"
+            );
+            assert!(epsilon < f64::MAX || success_rate(&judged) == Some(1.0), "{name:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn every_attack_that_takes_a_target_reaches_it() -> Outcome {
+    let (network, data) = (network()?, digits(10)?);
+    for attack in
+        Attack::ALL.into_iter().filter(|it| ![Attack::Fgsm, Attack::Deepfool].contains(it))
+    {
+        let search = attack.search((!attack.seeks_least_change()).then_some(0.4), None, None);
+        let crafted = craft(
+            &network,
+            &data,
+            &Recipe { target: Some(Target::Next), ..Recipe::new(search) },
+            &mut |_| {},
+        )?;
+        assert_eq!(
+            success_rate(&outcomes(&network, &data, &crafted, &mut |_| {})?),
+            Some(1.0),
+            "{attack:?}"
+        );
+    }
+    Ok(())
+}
