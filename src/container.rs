@@ -55,26 +55,36 @@ impl Format {
         let views = tensors
             .iter()
             .map(|it| Ok((&it.name, TensorView::new(it.kind, it.shape.clone(), &it.bytes)?)));
-        let metadata = serde_json::to_string(&Envelope {
-            format: self.name.into(),
-            format_version: self.version,
-            content,
-        })?;
+        let metadata = String::from_utf8(self.json(content)?)?;
         let metadata = HashMap::from([(METADATA_KEY.to_owned(), metadata)]);
         Ok(safetensors::serialize(views.collect::<Parsed<Vec<_>>>()?, Some(metadata))?)
     }
 
-    /// Refuses other formats and newer versions by name.
+    /// The metadata alone, for a file that has no tensors.
+    pub fn json(&self, content: &impl Serialize) -> Parsed<Vec<u8>> {
+        Ok(serde_json::to_vec(&Envelope {
+            format: self.name.into(),
+            format_version: self.version,
+            content,
+        })?)
+    }
+
     pub fn metadata<T: DeserializeOwned>(&self, bytes: &[u8]) -> Parsed<T> {
-        let Self { name, version } = self;
+        let name = self.name;
         let (_, header) = SafeTensors::read_metadata(bytes)
             .map_err(|cause| format!("not a safetensors {name}, or a truncated one ({cause})"))?;
         let text = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
         let text =
             text.ok_or("these weights have no gibbon metadata, so their architecture is unknown")?;
+        self.parse_json(text.as_bytes())
+    }
+
+    /// Refuses other formats and newer versions by name.
+    pub fn parse_json<T: DeserializeOwned>(&self, text: &[u8]) -> Parsed<T> {
+        let Self { name, version } = self;
         let damaged = |cause| format!("the {name}'s metadata is damaged ({cause})");
         let Envelope { format, format_version, content: Anything {} } =
-            serde_json::from_str(text).map_err(damaged)?;
+            serde_json::from_slice(text).map_err(damaged)?;
         if format != *name {
             return Err(format!("this is a {format}, but a {name} is needed").into());
         }
@@ -84,7 +94,7 @@ impl Format {
             )
             .into());
         }
-        Ok(serde_json::from_str::<Envelope<T>>(text).map_err(damaged)?.content)
+        Ok(serde_json::from_slice::<Envelope<T>>(text).map_err(damaged)?.content)
     }
 }
 

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
+use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
@@ -31,6 +32,15 @@ pub fn check_not_among(output: &Path, inputs: &[&Path]) -> Result<()> {
         }
         false => Ok(()),
     }
+}
+
+/// Reads TOML. An error names its line.
+pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
+        Error::Mismatch(format!("line {line}: {}", error.message()))
+    })
 }
 
 /// Makes a folder and its parents.

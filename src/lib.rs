@@ -42,6 +42,7 @@ pub mod report;
 pub mod reproduce;
 mod shape;
 mod statistics;
+pub mod sweep;
 pub mod train;
 
 pub use error::{Error, Result};

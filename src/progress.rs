@@ -26,6 +26,24 @@ pub enum Progress<'a> {
         /// Whether training has collapsed.
         collapsed: bool,
     },
+    /// A sweep is about to start.
+    Planned {
+        /// The cells in its grid.
+        cells: usize,
+        /// Those that this task has still to run.
+        due: usize,
+        /// The most that will train side by side.
+        at_once: usize,
+        /// An estimate of the time, from a timed step of each kind of cell.
+        seconds: f64,
+    },
+    /// A sweep has moved on.
+    Sweeping {
+        /// The cells trained, with a fraction for those under way.
+        done: f64,
+        /// The cells that were due.
+        total: usize,
+    },
     /// Some other work has moved on.
     Working {
         /// What is being done.

@@ -7,6 +7,21 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Some((values.get(values.len().checked_sub(1)? / 2)? + values[values.len() / 2]) / 2.0)
 }
 
+/// The mean, if there is any value.
+pub fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+/// The sample's standard deviation, if there are two values or more.
+#[cfg(feature = "report")]
+pub fn deviation(values: &[f64]) -> Option<f64> {
+    let mean = mean(values).filter(|_| values.len() > 1)?;
+    Some(
+        (values.iter().map(|it| (it - mean).powi(2)).sum::<f64>() / (values.len() - 1) as f64)
+            .sqrt(),
+    )
+}
+
 /// Wilson's 95% interval for a share. Unlike the usual one, it holds near 0 and 1.
 pub fn interval(successes: usize, trials: usize) -> [f64; 2] {
     const Z: f64 = 1.959_964;

@@ -1,7 +1,7 @@
 //! The flags that several commands share.
 
 use std::cell::OnceCell;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -47,7 +47,7 @@ impl Global {
     }
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Data {
     /// mnist or fashion-mnist (downloaded once), sample (built in), an NPZ, NPY, CSV, PNG or JPEG
     /// file, or a folder of pictures, IDX files or CIFAR-10 batches
@@ -68,6 +68,11 @@ impl Data {
     /// out, because decoding them is slow.
     pub fn whole(&self, usual: Split) -> Result<Dataset> {
         self.open(usual, None)
+    }
+
+    /// The test split of this source or of another, read in the same way.
+    pub fn for_grading(&self, other: Option<&Path>, limit: Option<usize>) -> Self {
+        Self { data: other.unwrap_or(&self.data).to_owned(), split: None, limit, ..self.clone() }
     }
 
     pub fn limited(&self, data: Dataset) -> Result<Dataset> {

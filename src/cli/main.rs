@@ -11,6 +11,7 @@ mod interrupt;
 mod machine;
 mod predict;
 mod reproduce;
+mod sweep;
 mod threat;
 mod train;
 mod tune;
@@ -48,7 +49,11 @@ enum Command {
     /// Tell adversarial inputs from benign ones, by comparing two models
     #[command(subcommand)]
     Detect(detect::Detect),
+    /// Train and grade a grid of models, many at once
+    #[command(allow_negative_numbers = true)]
+    Sweep(sweep::SweepCommand),
     /// Run a paper's experiments, beside its published figures
+    #[command(subcommand)]
     Reproduce(reproduce::Reproduce),
     /// List the GPUs, best first
     Adapters,
@@ -79,6 +84,7 @@ fn main() -> ExitCode {
         Command::Predict(predict) => predict.run(&global),
         Command::Detect(detect) => detect.run(&global),
         Command::Reproduce(reproduce) => reproduce.run(&global),
+        Command::Sweep(sweep) => sweep.run(&global),
         Command::Adapters => machine::adapters(&global),
         Command::Verify => machine::verify(&global),
         Command::Tune(tune) => tune.run(&global),

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use gibbon::data::Split;
-use gibbon::kernel::Precision;
+use gibbon::data::{Dataset, Split};
+use gibbon::kernel::{Kernels, Precision};
 use gibbon::model::{Architecture, Description, Training};
 use gibbon::report::{Table, percent};
 use gibbon::train::{Checkpoints, Epoch, train_with_checkpoints};
@@ -27,17 +27,10 @@ pub struct Train {
     /// Where to save the model (default: model.safetensors, unless that exists)
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// paper, small, mlp, or a description file
-    #[arg(long, default_value = "paper")]
-    arch: String,
-    /// The dropout rate (default: the architecture's)
-    #[arg(long, value_name = "RATE")]
-    dropout: Option<f32>,
+    #[command(flatten)]
+    design: Design,
     #[command(flatten)]
     training: Training,
-    /// The arithmetic of training
-    #[arg(long, value_enum, default_value_t)]
-    precision: Precision,
     /// Carry on from the checkpoint beside --out, or start afresh if there is none
     #[arg(long)]
     resume: bool,
@@ -46,6 +39,39 @@ pub struct Train {
     checkpoint_seconds: Duration,
     #[command(flatten)]
     data: Data,
+}
+
+/// The network that `train` and `sweep` fit, and its arithmetic.
+#[derive(Args)]
+pub struct Design {
+    /// paper, small, mlp, or a description file
+    #[arg(long, default_value = "paper")]
+    arch: String,
+    /// The dropout rate (default: the architecture's)
+    #[arg(long, value_name = "RATE")]
+    dropout: Option<f32>,
+    /// The arithmetic of training
+    #[arg(long, value_enum, default_value_t)]
+    precision: Precision,
+}
+
+impl Design {
+    /// Opens the adapter and the training images, and fits the network to them.
+    pub fn prepare(
+        &self,
+        global: &Global,
+        source: &Data,
+    ) -> Result<(Kernels, Architecture, Dataset)> {
+        let description = Description::open(&self.arch)?;
+        let description =
+            self.dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;
+        let kernels = global.kernels()?.with_precision(self.precision)?;
+        // The classes are those of the whole split, which the first few images may not all show.
+        let whole = source.whole(Split::Train)?;
+        let architecture = Architecture::new(&description, whole.shape(), whole.classes()?)
+            .context(self.arch.clone())?;
+        Ok((kernels, architecture, source.limited(whole)?))
+    }
 }
 
 #[derive(Serialize)]
@@ -66,34 +92,17 @@ struct Report {
 
 impl Train {
     pub fn run(self, global: &Global) -> Result<()> {
-        let Self {
-            out,
-            arch,
-            dropout,
-            training,
-            precision,
-            resume,
-            checkpoint_seconds,
-            data: source,
-        } = self;
+        let Self { out, design, training, resume, checkpoint_seconds, data: source } = self;
         training.check()?;
-        let description = Description::open(&arch)?;
-        let description =
-            dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;
         let taken = out.is_none() && Path::new(USUAL_OUT).exists();
         ensure!(
             !taken,
             "{USUAL_OUT} exists: name another file with --out, or this one to replace it"
         );
         let out = out.unwrap_or(USUAL_OUT.into());
-        file::check_not_among(&out, &[&source.data, Path::new(&arch)])?;
+        file::check_not_among(&out, &[&source.data, Path::new(&design.arch)])?;
         file::check_writable(&out)?;
-        let kernels = global.kernels()?.with_precision(precision)?;
-        // The classes are those of the whole split, which the first few images may not all show.
-        let whole = source.whole(Split::Train)?;
-        let architecture = Architecture::new(&description, whole.shape(), whole.classes()?)
-            .context(arch.clone())?;
-        let data = source.limited(whole)?;
+        let (kernels, architecture, data) = design.prepare(global, &source)?;
 
         let (path, stop) = (prepare_checkpoint(&out, resume)?, stop_flag()?);
         let checkpoints = Checkpoints { path: &path, interval: checkpoint_seconds, stop: &stop };
@@ -120,8 +129,7 @@ impl Train {
                 .in_norm(training.norm),
             model: ModelName::new(&out, &trained.model),
             precision: kernels.precision(),
-
-            arch,
+            arch: design.arch,
             training: training.resolved(),
             collapsed: trained.epochs.iter().any(|it| it.held_out.is_some_and(|it| it.collapsed)),
             kept_epoch: trained.kept_epoch,

@@ -94,6 +94,13 @@ impl Grading {
         self.attacks.iter().any(|&attack| attack != Attack::Fgsm)
     }
 
+    /// The most forward and backward passes that grading this many images takes.
+    pub(crate) fn most_passes(&self, images: usize) -> usize {
+        let steps =
+            |it: &Condition| it.recipe.as_ref().map_or(0, |recipe| recipe.search.effort().steps);
+        self.conditions(images).iter().map(|it| it.images * (1 + 2 * steps(it))).sum()
+    }
+
     pub(super) fn recipe(&self, search: Search) -> Recipe {
         let Self { norm, clip, restarts, seed, batch_size, .. } = *self;
         Recipe { norm, clip, restarts, seed, batch_size, ..Recipe::new(search) }

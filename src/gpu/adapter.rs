@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use wgpu::{DeviceType, Features};
 
 use crate::error::ensure;
 use crate::{Error, Result};
 
 /// A GPU, or a software stand-in for one.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Adapter {
     /// The name that the driver gives it.
     pub name: String,

@@ -1,6 +1,7 @@
 //! Device memory, and moving values in and out of it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytemuck::Pod;
 use wgpu::BufferUsages as Usages;
@@ -117,7 +118,13 @@ impl Gpu {
         copies.iter().map(values).collect()
     }
 
+    /// The size of all the buffers made so far, freed or not.
+    pub(crate) fn allocated_bytes(&self) -> usize {
+        self.allocated.load(Ordering::Relaxed)
+    }
+
     pub(super) fn allocate(&self, size: usize, usage: Usages) -> Result<Buffer> {
+        self.allocated.fetch_add(4 * size, Ordering::Relaxed);
         let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             // An empty buffer can't be bound.

@@ -9,6 +9,7 @@ mod plan;
 mod shader;
 mod timing;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 pub use adapter::{Adapter, adapters, prepare_environment};
@@ -32,6 +33,7 @@ pub struct Gpu {
     programs: Arc<shader::Programs>,
     pipeline_cache: Option<Arc<pipeline_cache::PipelineCache>>,
     textures: Arc<mirror::Textures>,
+    allocated: Arc<AtomicUsize>,
     /// The first error that wgpu reported through a callback.
     fault: Arc<OnceLock<String>>,
 }
@@ -82,6 +84,7 @@ impl Gpu {
             programs: Arc::default(),
             pipeline_cache: None,
             textures: Arc::default(),
+            allocated: Arc::default(),
             fault: Arc::default(),
         }
     }

@@ -146,11 +146,7 @@ impl Description {
 
     /// Reads a description from TOML.
     pub fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-            Error::Mismatch(format!("line {line}: {}", error.message()))
-        })
+        crate::file::parse_toml(text)
     }
 
     /// Sets the rate of every dropout layer. If there is none, one goes before the last layer.

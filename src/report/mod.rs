@@ -6,8 +6,10 @@ mod chart;
 pub mod detection;
 pub mod detector_page;
 mod heat;
+pub mod noise;
 mod page;
 pub mod picture;
+pub mod sweep;
 mod table;
 
 pub use table::{Table, percent};

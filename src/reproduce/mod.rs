@@ -1,6 +1,7 @@
 //! The papers' experiments, beside their published figures.
 
 pub mod detector;
+pub mod noise;
 
 use serde::Serialize;
 

@@ -21,4 +21,6 @@ mod readers;
 mod reference;
 mod robust_training;
 mod support;
+#[cfg(feature = "cli")]
+mod sweep;
 mod training;

@@ -1,0 +1,255 @@
+//! `gibbon sweep`
+
+use std::ffi::OsString;
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::{Arg, Args, Parser};
+use gibbon::attack::Attack;
+use gibbon::data::{Split, has_splits};
+use gibbon::evaluate::Grading;
+use gibbon::model::Training;
+use gibbon::report::sweep;
+use gibbon::sweep::{Folder, Grid, Results, Shard, Sweep, Values};
+use gibbon::{Error, file};
+use serde::Serialize;
+
+use crate::console::{Meter, Setup, print};
+use crate::flags::{Data, Global};
+use crate::train::Design;
+use crate::{Cli, Command};
+
+/// The grid has a list for each of these flags of `train`.
+fn give_way(flag: Arg) -> Arg {
+    let listed = ["alpha", "beta", "epsilon", "zeta", "learning_rate", "seed"];
+    match listed.iter().position(|name| flag.get_id() == name) {
+        Some(place) => flag.long(["α", "β", "ε", "ζ", "η", "σ"][place]).hide(true),
+        None => flag,
+    }
+}
+
+#[derive(Args)]
+#[command(args_override_self = true, mut_args = give_way)]
+pub struct SweepCommand {
+    /// The folder for the results. A sweep that was interrupted there carries on
+    #[arg(long, value_name = "DIR", required_unless_present = "config")]
+    out: Option<PathBuf>,
+    /// A TOML file with any of these flags, as in alpha = [0, 0.4]. Flags given here win
+    #[arg(long, value_name = "FILE.toml")]
+    config: Option<PathBuf>,
+    /// Train nothing: gather the folder's cells, and list the missing ones
+    #[arg(long)]
+    merge: bool,
+    #[command(flatten)]
+    grid: Grid,
+    #[command(flatten)]
+    design: Design,
+    #[command(flatten)]
+    training: Training,
+    /// The budget that every cell is graded at. Further values give further grades
+    #[arg(long, value_name = "LIST", default_value = "0.25")]
+    eval_epsilon: Values<f32>,
+    /// The noise that every cell is graded under
+    #[arg(long, default_value = "0.25", value_parser = gibbon::model::parse_fraction)]
+    eval_zeta: f32,
+    /// The images to grade on (default: the test split of --data)
+    #[arg(long, value_name = "SOURCE")]
+    eval_data: Option<PathBuf>,
+    /// Grade on only the first N images (default: all, and 1,000 for iterative attacks)
+    #[arg(long, value_name = "N")]
+    eval_limit: Option<usize>,
+    /// The attacks that every cell is graded under
+    #[arg(long, value_enum, value_delimiter = ',', action = clap::ArgAction::Set, default_values_t = Grading::default().attacks)]
+    attack: Vec<Attack>,
+    #[command(flatten)]
+    share: Share,
+    #[command(flatten)]
+    data: Data,
+}
+
+/// How one task takes part in a sweep.
+#[derive(Args)]
+pub struct Share {
+    /// Take only this share of the grid (default: from Slurm's job array, or else all of it)
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// The most memory for the models that train side by side
+    #[arg(long, value_name = "MiB", default_value_t = 2048)]
+    memory: usize,
+    /// Also save each cell's weights
+    #[arg(long)]
+    pub keep_models: bool,
+}
+
+impl Share {
+    pub fn shard(&self) -> Result<Shard> {
+        Ok(self.shard.map_or_else(Shard::from_slurm, Ok)?)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.memory.saturating_mul(1 << 20)
+    }
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    setup: Setup,
+    out: String,
+    #[serde(flatten)]
+    results: &'a Results,
+}
+
+impl SweepCommand {
+    pub fn run(self, global: &Global) -> Result<()> {
+        let Some(config) = &self.config else { return self.execute(global) };
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let after =
+            words.iter().position(|word| word == "sweep").map_or(words.len(), |place| place + 1);
+        words.splice(after..after, flags_in(config).with_context(|| config.display().to_string())?);
+        match Cli::try_parse_from(words) {
+            Ok(Cli { command: Command::Sweep(sweep), global }) => {
+                sweep.execute(&global).inspect(|()| global.keep_shaders())
+            }
+            other => {
+                let cause = other
+                    .err()
+                    .map(|it| it.to_string().replacen("error: ", "", 1))
+                    .unwrap_or_default();
+                bail!(Error::Setting(format!(
+                    "{}: {}",
+                    config.display(),
+                    cause.lines().next().unwrap_or_default()
+                )))
+            }
+        }
+    }
+
+    fn execute(&self, global: &Global) -> Result<()> {
+        let out = self.out.as_deref().ok_or(Error::Setting("--out is needed".into()))?;
+        let folder = if self.merge { Folder::open(out)? } else { self.train(global, out)? };
+        let results = folder.publish(|results| {
+            let report = Report::new(out, results);
+            let json = serde_json::to_vec_pretty(&report)
+                .map_err(|cause| Error::Mismatch(cause.to_string()))?;
+            file::write(&out.join("results.json"), &json)?;
+            file::write(&out.join("results.csv"), &sweep::csv(results)?)?;
+            file::write(
+                &out.join("results.html"),
+                sweep::render(results, &report.settings())?.as_bytes(),
+            )
+        })?;
+        print(global, &Report::new(out, &results))?;
+        if self.merge && !results.missing.is_empty() {
+            bail!(
+                "{} cell(s) are missing: run the sweep again to train them",
+                results.missing.len()
+            );
+        }
+        Ok(())
+    }
+
+    fn train(&self, global: &Global, out: &Path) -> Result<Folder> {
+        let Self { training, share, eval_epsilon: Values(epsilons), .. } = self;
+        let (cells, shard) = (self.grid.cells(training)?, share.shard()?);
+        if self.eval_data.is_none() && !has_splits(&self.data.data) {
+            bail!(Error::Setting(
+                "this data has no test split: name the images to grade on with --eval-data".into()
+            ));
+        }
+        let grading = Grading {
+            attacks: self.attack.clone(),
+            norm: training.norm,
+            epsilon: epsilons[0],
+            zeta: self.eval_zeta,
+            clip: !training.no_clip,
+            iterative_limit: self.eval_limit.or(Grading::default().iterative_limit),
+            ..Grading::default()
+        };
+        grading.check()?;
+        let (kernels, architecture, data) = self.design.prepare(global, &self.data)?;
+        let test = self
+            .data
+            .for_grading(self.eval_data.as_deref(), self.eval_limit)
+            .load_for(Split::Test, architecture.input())?;
+        let sweep = Sweep {
+            kernels: &kernels,
+            architecture: &architecture,
+            source: &self.data.setup(&kernels, Split::Train, &data).data,
+            data: &data,
+            test: &test,
+            training,
+            grading: &grading,
+            further_epsilons: &epsilons[1..],
+            cells: &cells,
+            shard,
+            memory: share.bytes(),
+            keep_models: share.keep_models,
+        };
+        Ok(sweep.run(out, &mut Meter::observer())?)
+    }
+}
+
+/// A file's keys and values, as words for the command line.
+fn flags_in(path: &Path) -> Result<Vec<OsString>> {
+    fn word(value: &toml::Value) -> String {
+        match value {
+            toml::Value::String(text) => text.clone(),
+            toml::Value::Array(items) => items.iter().map(word).collect::<Vec<_>>().join(","),
+            other => other.to_string(),
+        }
+    }
+    let table: toml::Table = file::parse_toml(&std::fs::read_to_string(path)?)?;
+    let flags =
+        table.iter().filter(|(_, value)| value.as_bool() != Some(false)).map(|(key, value)| {
+            let flag = format!("--{}", key.replace('_', "-"));
+            if value.is_bool() { flag } else { format!("{flag}={}", word(value)) }
+        });
+    Ok(flags.map(OsString::from).collect())
+}
+
+impl<'a> Report<'a> {
+    fn new(out: &Path, results: &'a Results) -> Self {
+        let (settings, Grading { epsilon, zeta, clip, seed, norm, .. }) =
+            (&results.settings, &results.settings.grading);
+        let setup = Setup::new(
+            &results.origin.adapter,
+            results.origin.data.clone(),
+            settings.training_images,
+        );
+        Self {
+            setup: setup.changing(*epsilon, *zeta, *clip, *seed).in_norm(*norm),
+            out: out.display().to_string(),
+            results,
+        }
+    }
+
+    fn settings(&self) -> String {
+        let Results { settings, cells, missing, .. } = self.results;
+        let (Training { method, epochs, batch_size, .. }, images) =
+            (&settings.training, settings.test_images);
+        let iterative = settings.grading.iterative_limit.unwrap_or(images).min(images);
+        let mut adapters: Vec<_> = cells.iter().map(|it| &*it.adapter).collect();
+        adapters.sort_unstable();
+        adapters.dedup();
+        format!(
+            "{}Training {}, {epochs} epoch(s) in batches of {batch_size}\n\
+             Grading  {images} images at that ε and ζ; iterative attacks and worst use {iterative}\n\
+             Cells    {} of {}, trained on {}\n",
+            self.setup,
+            method.name(),
+            cells.len(),
+            cells.len() + missing.len(),
+            adapters.join(" and ")
+        )
+    }
+}
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}\n{}\n", self.settings(), sweep::table(self.results))?;
+        sweep::gaps(self.results).iter().try_for_each(|line| writeln!(f, "{line}"))?;
+        writeln!(f, "results.csv, results.json and results.html are in {}.", self.out)
+    }
+}
