@@ -1,9 +1,9 @@
 //! The one table of kernel cases, which the tests, `verify` and the benchmarks share.
 
-use super::trials::{Fusion, Trial};
+use super::trials::{Fusion, Trial, Unweighted};
 use crate::Shape;
 use crate::kernel::{Batch, Kernels, Loss, Noise, Squeezer, Tiling};
-use crate::model::{Convolution, Pooling, Window};
+use crate::model::{Averaging, Convolution, Curve, Pooling, Window};
 
 const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
 const RELU: Fusion = Fusion { relu: true, ..PLAIN };
@@ -96,7 +96,8 @@ pub fn timed() -> Vec<Case> {
 
 /// Every case for a schedule: the timed ones, awkward sizes, and each of its tilings.
 pub fn all(kernels: &Kernels) -> Vec<Case> {
-    [timed(), products(), limits(), others(), tilings(kernels), winners(kernels)].concat()
+    [timed(), products(), limits(), others(), unweighted(), tilings(kernels), winners(kernels)]
+        .concat()
 }
 
 fn products() -> Vec<Case> {
@@ -198,6 +199,41 @@ fn others() -> Vec<Case> {
         ("gather floats", Trial::Gather { size: 40, bytes: false }),
     ];
     table.map(|(name, trial)| case(name, AWKWARD, trial)).into()
+}
+
+fn unweighted() -> Vec<Case> {
+    let (odd, even) = (Shape::new(3, 7, 5), Shape::new(8, 6, 4));
+    let dilated = Window { size: [3, 2], stride: [2, 1], dilation: [1, 2], padding: [2, 0, 1, 2] };
+    let whole = Window { size: [6, 4], stride: [6, 4], ..Window::square(1) };
+    let average = |input, window, counted| {
+        Unweighted::Average(Averaging { pooling: Pooling { input, window }, counted })
+    };
+    let table = [
+        ("dilated average pool", average(odd, dilated, [0; 4]), PLAIN, ADDED),
+        (
+            "average pool that counts padding",
+            average(even, dilated, [2, 0, 1, 1]),
+            PLAIN,
+            EVERYTHING,
+        ),
+        ("global average pool", average(even, whole, [0; 4]), PLAIN, RELU),
+        ("leaky relu", Unweighted::Curve(Curve::LeakyRelu(0.2), odd, 1.0), DROPPED, EVERYTHING),
+        ("sigmoid", Unweighted::Curve(Curve::Sigmoid, even, 6.0), PLAIN, POOLED),
+        ("saturated sigmoid", Unweighted::Curve(Curve::Sigmoid, odd, 200.0), PLAIN, PLAIN),
+        ("tanh", Unweighted::Curve(Curve::Tanh, odd, 2.0), RELU, ADDED),
+        ("tanh near zero", Unweighted::Curve(Curve::Tanh, even, 1e-4), PLAIN, PLAIN),
+        ("saturated tanh", Unweighted::Curve(Curve::Tanh, even, 200.0), PLAIN, PLAIN),
+        ("scale", Unweighted::Scale(even), DROPPED, EVERYTHING),
+        ("odd scale", Unweighted::Scale(odd), PLAIN, RELU),
+        ("rearrange", Unweighted::Rearrange(even), RELU, EVERYTHING),
+    ];
+    let pairs = table.map(|(name, layer, rule, before)| {
+        [
+            case(name, AWKWARD, Trial::Unweighted(layer, rule)),
+            case(format!("{name} gradient"), AWKWARD, Trial::UnweightedGradient(layer, before)),
+        ]
+    });
+    pairs.concat()
 }
 
 /// The backward passes that visit only a pool's winners, where the kernels have them.

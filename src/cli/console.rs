@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use gibbon::Progress;
+use gibbon::data::Dataset;
 use gibbon::gpu::Adapter;
 use gibbon::model::{Model, Norm};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
@@ -17,6 +18,8 @@ use crate::flags::Global;
 /// Where there is no terminal for a bar, a line of progress comes this often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+pub const PLAIN_PIXELS: &str = "pixels in [0, 1], not normalised";
+
 /// What every result names, so that it can be matched.
 #[derive(Serialize)]
 pub struct Setup {
@@ -24,7 +27,7 @@ pub struct Setup {
     pub adapter: Adapter,
     pub data: String,
     pub images: usize,
-    preprocessing: &'static str,
+    pub preprocessing: String,
     pub epsilon: f32,
     norm: Norm,
     pub zeta: f32,
@@ -35,8 +38,7 @@ pub struct Setup {
 impl Setup {
     /// For images that nothing changes.
     pub fn new(adapter: &Adapter, data: String, images: usize) -> Self {
-        let (version, preprocessing) =
-            (env!("CARGO_PKG_VERSION"), "pixels in [0, 1], not normalised");
+        let (version, preprocessing) = (env!("CARGO_PKG_VERSION"), PLAIN_PIXELS.to_owned());
         Self {
             version,
             adapter: adapter.clone(),
@@ -53,6 +55,11 @@ impl Setup {
 
     pub fn in_norm(self, norm: Norm) -> Self {
         Self { norm, ..self }
+    }
+
+    /// With the preprocessing that this model does.
+    pub fn through(self, model: &Model) -> Self {
+        Self { preprocessing: crate::model::preprocessing(model), ..self }
     }
 
     pub fn changing(self, epsilon: f32, zeta: f32, clip: bool, seed: u64) -> Self {
@@ -86,6 +93,30 @@ impl ModelName {
 impl Display for ModelName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Model    {} (weights {})", self.model, &self.model_sha256[..12])
+    }
+}
+
+/// A result for one image, with the picture file that it came from.
+#[derive(Serialize)]
+pub struct Row<T> {
+    #[serde(skip)]
+    image: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+    #[serde(flatten)]
+    pub result: T,
+}
+
+impl<T> Row<T> {
+    pub fn for_each(data: &Dataset, results: Vec<T>) -> Vec<Self> {
+        let row =
+            |(image, result)| Self { image, file: data.file(image).map(str::to_owned), result };
+        results.into_iter().enumerate().map(row).collect()
+    }
+
+    /// The image's file, or else its number.
+    pub fn name(&self) -> String {
+        self.file.clone().unwrap_or_else(|| self.image.to_string())
     }
 }
 

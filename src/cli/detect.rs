@@ -13,12 +13,13 @@ use gibbon::detect::{
 use gibbon::evaluate::median;
 use gibbon::file;
 use gibbon::kernel::Kernels;
-use gibbon::model::{DEFAULT_RADIUS, Model, parse_fraction};
+use gibbon::model::{DEFAULT_RADIUS, parse_fraction};
 use gibbon::report::{Table, detection, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
+use crate::console::{Meter, Row, Setup, print};
 use crate::flags::{Data, Global};
+use crate::model::{ModelFile, check_accuracy};
 
 /// Each of these images is graded in at least fourteen forms.
 const USUAL_GRADED_IMAGES: usize = 500;
@@ -38,8 +39,8 @@ pub enum Detect {
 
 #[derive(Args)]
 pub struct Fit {
-    /// The model to guard
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelFile,
     /// Where to save the detector, which holds both models
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
@@ -72,7 +73,7 @@ pub struct Run {
 pub struct Eval {
     /// A detector file
     detector: PathBuf,
-    /// The budget of FGSM and PGD (default: as the model trained)
+    /// The budget of FGSM and PGD (default: as the detector was fitted)
     #[arg(long, value_parser = parse_fraction)]
     epsilon: Option<f32>,
     /// Decides the noise and the targets
@@ -100,7 +101,7 @@ impl<T> Report<T> {
         let (model_sha256, partner_sha256) =
             (detector.model.fingerprint(), detector.partner.fingerprint());
         Self {
-            setup,
+            setup: setup.through(&detector.model),
             detector: path.display().to_string(),
             model_sha256,
             partner_sha256,
@@ -131,7 +132,7 @@ struct Judged {
     images_per_second: f64,
     /// For one image by itself, from the host and back: the median of 21.
     latency_seconds: f64,
-    verdicts: Vec<Judgement>,
+    verdicts: Vec<Row<Judgement>>,
 }
 
 impl Detect {
@@ -147,23 +148,31 @@ impl Detect {
 impl Fit {
     fn run(self, global: &Global) -> Result<()> {
         self.fitting.check()?;
-        let model = Model::load(&self.model)?;
+        let (model, data) = self.model.open(&self.data, Split::Train)?;
+        let epsilon = model.epsilon_or(self.fitting.epsilon)?;
         let recipe = [Partner::Twin, Partner::Noise, Partner::Adversarial]
             .into_iter()
             .find(|it| it.to_string() == self.partner);
-        let partner = recipe
-            .map_or_else(|| Model::load(&self.partner).map(|it| Partner::Given(it.into())), Ok)?;
+        let partner = recipe.map_or_else(
+            || {
+                self.model
+                    .companion(Path::new(&self.partner), &model)
+                    .map(|it| Partner::Given(it.into()))
+            },
+            Ok,
+        )?;
         file::check_not_among(
             &self.out,
-            &[&self.model, &self.data.data, Path::new(&self.partner)],
+            &[&self.model.model, &self.data.data, Path::new(&self.partner)],
         )?;
         file::check_writable(&self.out)?;
-        let (kernels, data) = (global.kernels()?, self.data.load(Split::Train)?);
+        let kernels = global.kernels()?;
+        check_accuracy(&kernels, &model, &data)?;
         let (detector, calibration) =
             fit(&kernels, &model, &partner, &data, &self.fitting, &mut Meter::observer())?;
         detector.save(&self.out)?;
         let setup = self.data.setup(&kernels, Split::Train, &data).changing(
-            model.radii().0,
+            epsilon,
             DEFAULT_RADIUS,
             true,
             self.fitting.seed,
@@ -183,7 +192,8 @@ impl Fit {
 impl Run {
     fn run(self, global: &Global) -> Result<()> {
         let detector = Detector::load(&self.detector)?;
-        let (kernels, data) = (global.kernels()?, self.data.load(Split::Test)?);
+        let data = self.data.load_for(Split::Test, detector.model.architecture().input())?;
+        let kernels = global.kernels()?;
         let mut guard = Guard::new(
             &kernels,
             &detector,
@@ -195,7 +205,7 @@ impl Run {
         let judged = Judged {
             images_per_second,
             latency_seconds: latency(&kernels, &detector, &data.images(0..1))?,
-            verdicts,
+            verdicts: Row::for_each(&data, verdicts),
         };
         let setup =
             self.data.setup(&kernels, Split::Test, &data).changing(0.0, 0.0, true, self.seed);
@@ -215,10 +225,12 @@ fn latency(kernels: &Kernels, detector: &Detector, image: &[f32]) -> Result<f64>
 impl Eval {
     fn run(self, global: &Global) -> Result<()> {
         let detector = Detector::load(&self.detector)?;
-        let (kernels, epsilon) =
-            (global.kernels()?, self.epsilon.unwrap_or(detector.model.radii().0));
-        let data =
-            self.data.whole(Split::Test)?.first(self.data.limit.unwrap_or(USUAL_GRADED_IMAGES))?;
+        let (kernels, epsilon) = (
+            global.kernels()?,
+            detector.model.epsilon_or(self.epsilon.or(detector.rule.fitting.epsilon))?,
+        );
+        let data = self.data.load_for(Split::Test, detector.model.architecture().input())?;
+        let data = data.first(self.data.limit.unwrap_or(USUAL_GRADED_IMAGES))?;
         let assessment =
             assess(&kernels, &detector, &data, epsilon, self.seed, &mut Meter::observer())?;
         let setup = self.data.setup(&kernels, Split::Test, &assessment.originals).changing(
@@ -255,11 +267,12 @@ impl Display for Report<Fitted> {
 impl Display for Report<Judged> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Judged { latency_seconds, verdicts, .. } = &self.findings;
-        let rows = verdicts.iter().enumerate().map(|(image, it)| {
+        let rows = verdicts.iter().map(|row| {
+            let it = &row.result;
             let (verdict, difference) =
                 (format!("{:?}", it.verdict).to_lowercase(), format!("{:.3}", it.difference));
             vec![
-                image.to_string(),
+                row.name(),
                 it.class.to_string(),
                 percent(it.probability.into()),
                 difference,

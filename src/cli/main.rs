@@ -6,9 +6,11 @@ mod console;
 mod demo;
 mod detect;
 mod eval;
+mod export;
 mod flags;
 mod interrupt;
 mod machine;
+mod model;
 mod predict;
 mod reproduce;
 mod sweep;
@@ -55,6 +57,8 @@ enum Command {
     /// Run a paper's experiments, beside its published figures
     #[command(subcommand)]
     Reproduce(reproduce::Reproduce),
+    /// Write a model as ONNX, for other tools
+    Export(export::Export),
     /// List the GPUs, best first
     Adapters,
     /// Check every kernel against the CPU reference
@@ -85,6 +89,7 @@ fn main() -> ExitCode {
         Command::Detect(detect) => detect.run(&global),
         Command::Reproduce(reproduce) => reproduce.run(&global),
         Command::Sweep(sweep) => sweep.run(&global),
+        Command::Export(export) => export.run(&global),
         Command::Adapters => machine::adapters(&global),
         Command::Verify => machine::verify(&global),
         Command::Tune(tune) => tune.run(&global),

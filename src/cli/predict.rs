@@ -1,24 +1,23 @@
 //! `gibbon predict`
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use gibbon::data::Split;
 use gibbon::evaluate::{Prediction, predict};
-use gibbon::model::Model;
 use gibbon::network::Network;
 use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Setup, print};
+use crate::console::{Meter, ModelName, Row, Setup, print};
 use crate::flags::{Data, Global};
+use crate::model::{ModelFile, warn_if_mistaken};
 
 #[derive(Args)]
 pub struct Predict {
-    /// A model file
-    model: PathBuf,
+    #[command(flatten)]
+    model: ModelFile,
     /// Images at a time (default: what suits the adapter)
     #[arg(long)]
     batch_size: Option<usize>,
@@ -35,39 +34,37 @@ struct Report {
     setup: Setup,
     #[serde(flatten)]
     model: ModelName,
-    predictions: Vec<Prediction>,
+    predictions: Vec<Row<Prediction>>,
 }
 
 impl Predict {
     pub fn run(self, global: &Global) -> Result<()> {
-        let model = Model::load(&self.model)?;
-        let (kernels, data) =
-            (global.kernels()?, self.data.load_for(Split::Test, model.architecture().input())?);
+        let (model, data) = self.model.open(&self.data, Split::Test)?;
+        let kernels = global.kernels()?;
         let predictions = predict(
             &Network::new(&kernels, &model)?,
             &data,
             self.batch_size,
             &mut Meter::observer(),
         )?;
-        let setup = self.data.setup(&kernels, Split::Test, &data);
+        warn_if_mistaken(&data, predictions.iter().map(|it| it.class));
+        let predictions = Row::for_each(&data, predictions);
+        let setup = self.data.setup(&kernels, Split::Test, &data).through(&model);
         let setup = setup.changing(0.0, 0.0, true, self.seed);
-        print(global, &Report { setup, model: ModelName::new(&self.model, &model), predictions })
+        print(
+            global,
+            &Report { setup, model: ModelName::new(&self.model.model, &model), predictions },
+        )
     }
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.predictions.iter().enumerate().map(
-            |(image, Prediction { class, confidence, logits })| {
-                let logits: Vec<_> = logits.iter().map(|logit| format!("{logit:6.2}")).collect();
-                vec![
-                    image.to_string(),
-                    class.to_string(),
-                    percent((*confidence).into()),
-                    logits.join(" "),
-                ]
-            },
-        );
+        let rows = self.predictions.iter().map(|row| {
+            let Prediction { class, confidence, logits } = &row.result;
+            let logits: Vec<_> = logits.iter().map(|logit| format!("{logit:6.2}")).collect();
+            vec![row.name(), class.to_string(), percent((*confidence).into()), logits.join(" ")]
+        });
         writeln!(
             f,
             "{}{}\n{}",

@@ -6,7 +6,7 @@ use super::guard::Reader;
 use super::kinds::{Workshop, scores};
 use super::{Calibration, Detector, Kind, Partner, Rule, Set, Side, hashes, partner};
 use crate::data::Dataset;
-use crate::error::ensure;
+use crate::error::{ensure, ensure_fraction};
 use crate::kernel::{Kernels, Squeezer};
 use crate::model::Model;
 use crate::network::Network;
@@ -52,6 +52,10 @@ impl Squeezing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::Args))]
 pub struct Fitting {
+    /// The budget of the calibration's attacks (default: as the model trained)
+    #[cfg_attr(feature = "cli", arg(long, value_parser = crate::model::parse_fraction))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epsilon: Option<f32>,
     /// Below this confidence of the model's own, the verdict is `uncertain`
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().gate))]
     pub gate: f32,
@@ -75,6 +79,7 @@ pub struct Fitting {
 impl Default for Fitting {
     fn default() -> Self {
         Self {
+            epsilon: None,
             gate: 0.9,
             false_alarms: 0.005,
             calibration_images: 500,
@@ -97,7 +102,7 @@ impl Fitting {
         );
         ensure!(self.calibration_images > 0, Setting, "calibration needs at least 1 image");
         ensure!(self.epochs > 0, Setting, "epochs must be at least 1");
-        Ok(())
+        self.epsilon.map_or(Ok(()), |epsilon| ensure_fraction("epsilon", epsilon))
     }
 
     /// The confidence that attacks are pushed to.
@@ -134,6 +139,7 @@ pub fn fit(
     observer: Observer,
 ) -> Result<(Detector, Vec<Trial>)> {
     fitting.check()?;
+    let epsilon = model.epsilon_or(fitting.epsilon)?;
     data.check_shape(model.architecture().input())?;
     data.check_labels(model.architecture().classes())?;
     let (count, held_out) = (data.count(), fitting.calibration_images.min(data.count() / 5));
@@ -148,8 +154,7 @@ pub fn fit(
     );
     let (training, originals) =
         (data.select(0..count - held_out)?, data.select(count - held_out..count)?);
-    let partner =
-        partner.make(kernels, model, [data, &training], fitting.epochs, fitting.seed, observer)?;
+    let partner = partner.make(kernels, model, [data, &training], fitting, observer)?;
     let stranger = partner::stranger(kernels, model, &training, fitting.seed, observer)?;
 
     let (networks, squeezers) = (
@@ -160,7 +165,7 @@ pub fn fit(
         model: &networks[0],
         originals: &originals,
         reader: Reader::new(&networks, &squeezers, held_out)?,
-        epsilon: model.radii().0,
+        epsilon,
         confidence: fitting.attack_confidence(),
         seed: fitting.seed,
         sets: Vec::new(),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::Fitting;
 use crate::data::Dataset;
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Description, Method, Model, Training};
@@ -46,13 +47,12 @@ impl Partner {
         kernels: &Kernels,
         model: &Model,
         [whole, training]: [&Dataset; 2],
-        epochs: usize,
-        seed: u64,
+        fitting: &Fitting,
         observer: Observer,
     ) -> Result<Model> {
         let usual = Training {
-            epochs,
-            seed: seed.wrapping_add(1),
+            epochs: fitting.epochs,
+            seed: fitting.seed.wrapping_add(1),
             learning_rate: 1e-3,
             ..Training::default()
         };
@@ -70,7 +70,7 @@ impl Partner {
                 let settings = Training {
                     alpha: Some(0.35),
                     beta: Some(0.35),
-                    epsilon: 0.4 * model.radii().0,
+                    epsilon: 0.4 * model.epsilon_or(fitting.epsilon)?,
                     ..usual
                 };
                 small(kernels, model, training, &settings, observer)

@@ -29,6 +29,7 @@ mod gather;
 mod loss;
 mod objective;
 mod perturb;
+mod pointwise;
 mod pooling;
 mod product;
 mod rule;

@@ -1,9 +1,12 @@
 //! A description fitted to an input shape and a number of classes: the one source of shapes.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::description::{Entry, Kind};
-use super::{Convolution, Description, Pooling, Window};
+use super::description::{Entry, IMAGE};
+use super::kind::Kind;
+use super::{Affine, Averaging, Convolution, Curve, Description, Pooling, Rearrangement};
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
 
@@ -11,7 +14,7 @@ use crate::{Error, Result, Shape};
 const MOST_CLASSES: usize = 20_000;
 
 /// What a layer computes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Operation {
     /// A convolution.
     Convolution(Convolution),
@@ -19,8 +22,16 @@ pub enum Operation {
     Dense(Convolution),
     /// A max-pool.
     MaxPool(Pooling),
+    /// An average pool.
+    AveragePool(Averaging),
     /// max(0, x).
     Relu,
+    /// Another function of each value.
+    Curve(Curve),
+    /// A constant scale and shift.
+    Scale(Arc<Affine>),
+    /// Padding, or any other moving of values.
+    Rearrange(Arc<Rearrangement>),
     /// Dropout at this rate, while training.
     Dropout(f32),
     /// The sum of two tensors.
@@ -90,7 +101,10 @@ impl Architecture {
         let saved = Saved { input, classes, description: description.clone() };
         let mut architecture = Self { saved, layers: Vec::new() };
         for (index, entry) in description.layers.iter().enumerate() {
-            let name = entry.name.clone().unwrap_or_else(|| default_name(description, index));
+            let name = entry
+                .name
+                .clone()
+                .unwrap_or_else(|| default_name(&description.layers[..index], &entry.kind));
             let layer = architecture.next_layer(entry, &name);
             let in_layer =
                 |cause| Error::Mismatch(format!("layer {} ({name}): {cause}", index + 1));
@@ -112,6 +126,14 @@ impl Architecture {
     /// The description that this was made from.
     pub fn description(&self) -> &Description {
         &self.saved.description
+    }
+
+    /// The means and deviations that its first layer normalises the image by, if it does.
+    pub fn normalization(&self) -> Option<[&[f32]; 2]> {
+        match &self.description().layers.first()?.kind {
+            Kind::Normalize { mean, std } => Some([mean, std]),
+            _ => None,
+        }
     }
 
     /// The layers, in the order they run.
@@ -147,53 +169,17 @@ impl Architecture {
         let source =
             entry.from.as_ref().map_or(Ok(self.layers.len()), |from| self.tensor_named(from))?;
         let (mut inputs, input) = (vec![source], self.shape(source));
-        let operation = match entry.kind {
-            Kind::Conv { channels, kernel, stride, dilation, padding, groups } => {
-                let [size, stride, dilation] = [kernel, stride, dilation].map(|pair| pair.both());
-                let window =
-                    padding.applied(Window { size, stride, dilation, padding: [0; 4] }, input);
-                Operation::Convolution(Convolution {
-                    groups,
-                    ..Convolution::new(input, channels, window)
-                })
-            }
-            Kind::Dense { units } => {
-                Operation::Dense(Convolution::dense(input.size(), units.unwrap_or(self.classes())))
-            }
-            Kind::MaxPool { kernel, stride, padding } => {
-                let (size, stride) = (kernel.both(), stride.unwrap_or(kernel).both());
-                let window = padding.applied(Window { size, stride, ..Window::square(1) }, input);
-                Operation::MaxPool(Pooling { input, window })
-            }
-            Kind::Relu {} => Operation::Relu,
-            Kind::Dropout { rate } => {
-                ensure!((0.0..1.0).contains(&rate), Mismatch, "the rate {rate} is outside [0, 1)");
-                Operation::Dropout(rate)
-            }
-            Kind::Add { ref with } => {
-                inputs.push(self.tensor_named(with)?);
-                let other = self.shape(inputs[1]);
-                ensure!(
-                    other == input,
-                    Mismatch,
-                    "cannot add {with}, which is {other}, to {input}"
-                );
-                Operation::Add
-            }
-        };
-        let output = match operation {
-            Operation::Convolution(geometry) | Operation::Dense(geometry) => {
-                geometry.check().map(|()| geometry.output())?
-            }
-            Operation::MaxPool(pooling) => pooling.check().map(|()| pooling.output())?,
-            Operation::Relu | Operation::Dropout(_) | Operation::Add => input,
-        };
+        if let Kind::Add { with } = &entry.kind {
+            inputs.push(self.tensor_named(with)?);
+            let other = self.shape(inputs[1]);
+            ensure!(other == input, Mismatch, "cannot add {with}, which is {other}, to {input}");
+        }
+        let (operation, output) = entry.kind.fit(input, self.classes())?;
         Ok(Layer { name: name.to_owned(), operation, inputs, output })
     }
 
     fn tensor_named(&self, name: &str) -> Result<usize> {
-        let mut names =
-            std::iter::once("image").chain(self.layers.iter().map(|layer| &*layer.name));
+        let mut names = std::iter::once(IMAGE).chain(self.layers.iter().map(|layer| &*layer.name));
         let missing = || Error::Mismatch(format!("no earlier layer is named '{name}'"));
         names.position(|candidate| candidate == name).ok_or_else(missing)
     }
@@ -223,17 +209,8 @@ impl Architecture {
     }
 }
 
-/// PyTorch's customary names: conv1, conv2, fc1 and so on.
-fn default_name(description: &Description, index: usize) -> String {
-    let stem = |entry: &Entry| match entry.kind {
-        Kind::Conv { .. } => "conv",
-        Kind::Dense { .. } => "fc",
-        Kind::MaxPool { .. } => "pool",
-        Kind::Relu {} => "relu",
-        Kind::Dropout { .. } => "dropout",
-        Kind::Add { .. } => "add",
-    };
-    let own = stem(&description.layers[index]);
-    let number = description.layers[..=index].iter().filter(|entry| stem(entry) == own).count();
-    format!("{own}{number}")
+/// The kind's stem, and how many layers so far have it.
+pub(super) fn default_name(earlier: &[Entry], kind: &Kind) -> String {
+    let stem = kind.stem();
+    format!("{stem}{}", 1 + earlier.iter().filter(|entry| entry.kind.stem() == stem).count())
 }

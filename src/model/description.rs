@@ -5,8 +5,12 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Window;
+use super::kind::Kind;
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
+
+/// What layers call the input.
+pub(super) const IMAGE: &str = "image";
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("paper", include_str!("../../architectures/paper.toml")),
@@ -45,45 +49,6 @@ pub(super) struct Entry {
     pub kind: Kind,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "kebab-case", deny_unknown_fields)]
-pub(super) enum Kind {
-    Conv {
-        channels: usize,
-        kernel: Pair,
-        #[serde(default = "Pair::one")]
-        stride: Pair,
-        #[serde(default = "Pair::one")]
-        dilation: Pair,
-        #[serde(default)]
-        padding: Padding,
-        #[serde(default = "one")]
-        groups: usize,
-    },
-    Dense {
-        /// Left out, there is one for each class.
-        units: Option<usize>,
-    },
-    MaxPool {
-        kernel: Pair,
-        /// Left out, it equals the kernel.
-        stride: Option<Pair>,
-        #[serde(default)]
-        padding: Padding,
-    },
-    Relu {},
-    Dropout {
-        rate: f32,
-    },
-    Add {
-        with: String,
-    },
-}
-
-fn one() -> usize {
-    1
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected a whole number, or two as [down, across]")]
 pub(super) enum Pair {
@@ -92,7 +57,7 @@ pub(super) enum Pair {
 }
 
 impl Pair {
-    fn one() -> Self {
+    pub fn one() -> Self {
         Self::Both(1)
     }
 
@@ -118,6 +83,11 @@ pub(super) enum Padding {
 }
 
 impl Padding {
+    /// `[top, left, bottom, right]`, where there is no window.
+    pub fn sides(self, input: Shape) -> [usize; 4] {
+        self.applied(Window::square(1), input).padding
+    }
+
     pub fn applied(self, window: Window, input: Shape) -> Window {
         match self {
             Self::Valid => window,
@@ -147,6 +117,18 @@ impl Description {
     /// Reads a description from TOML.
     pub fn parse(text: &str) -> Result<Self> {
         crate::file::parse_toml(text)
+    }
+
+    /// Puts a layer between the image and everything that reads it.
+    pub(super) fn with_first(mut self, name: &str, kind: Kind) -> Self {
+        for entry in &mut self.layers {
+            let with = if let Kind::Add { with } = &mut entry.kind { Some(with) } else { None };
+            for source in entry.from.iter_mut().chain(with).filter(|source| *source == IMAGE) {
+                name.clone_into(source);
+            }
+        }
+        self.layers.insert(0, Entry { name: Some(name.to_owned()), from: None, kind });
+        self
     }
 
     /// Sets the rate of every dropout layer. If there is none, one goes before the last layer.

@@ -49,6 +49,21 @@ impl Window {
         Self { padding: [down / 2, across / 2, down.div_ceil(2), across.div_ceil(2)], ..self }
     }
 
+    /// Pads the bottom and the right, so that a last window that starts in the image may hang over.
+    pub(super) fn with_overhang(mut self, input: Shape) -> Result<Self> {
+        self.check_sides(input)?;
+        for (axis, side) in [(0, input.height), (1, input.width)] {
+            let (end, stride) = (self.padding[axis] + side, self.stride[axis]);
+            let reach = end + self.padding[axis + 2] + stride - 1;
+            let start = reach.checked_sub(self.span(axis)).map(|room| room / stride * stride);
+            if let Some(start) = start.filter(|&start| start < end) {
+                let needed = (start + self.span(axis)).saturating_sub(end);
+                self.padding[axis + 2] = self.padding[axis + 2].max(needed);
+            }
+        }
+        Ok(self)
+    }
+
     /// The number of taps.
     pub const fn taps(self) -> usize {
         self.size[0] * self.size[1]
@@ -68,7 +83,16 @@ impl Window {
         Shape::new(channels, self.positions(0, input.height), self.positions(1, input.width))
     }
 
-    fn check(self, input: Shape, channels: usize) -> Result<()> {
+    /// Whether every window has a tap in the image, along an axis.
+    fn always_sees(self, axis: usize, side: usize) -> bool {
+        let (before, step) = (self.padding[axis], self.dilation[axis]);
+        (0..self.positions(axis, side)).map(|position| position * self.stride[axis]).all(|start| {
+            let tap = before.saturating_sub(start).div_ceil(step);
+            tap < self.size[axis] && start + tap * step < before + side
+        })
+    }
+
+    fn check_sides(self, input: Shape) -> Result<()> {
         let sides = [self.size, self.stride, self.dilation, [input.height, input.width]].concat();
         ensure!(
             sides.iter().all(|side| (1..=LONGEST_SIDE).contains(side))
@@ -77,6 +101,11 @@ impl Window {
             "sizes, strides and dilations must lie between 1 and {LONGEST_SIDE}, \
              but the input is {input} and the window is {self:?}"
         );
+        Ok(())
+    }
+
+    fn check(self, input: Shape, channels: usize) -> Result<()> {
+        self.check_sides(input)?;
         let [height, width] = self.size;
         ensure!(self.taps() <= MOST_TAPS, Mismatch, "a {height}×{width} window is too large");
         let output = self.output(input, channels);
@@ -208,10 +237,20 @@ impl Pooling {
         self.window.check(self.input, self.input.channels)?;
         let Window { size, padding, .. } = self.window;
         ensure!(
-            (0..4).all(|side| padding[side] < size[side % 2]),
+            self.window.always_sees(0, self.input.height)
+                && self.window.always_sees(1, self.input.width),
             Mismatch,
-            "a pool's padding {padding:?} must be smaller than its window {size:?}"
+            "a pool's padding {padding:?} leaves a {size:?} window with nothing of the image"
         );
         Ok(())
     }
+}
+
+/// An average pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Averaging {
+    /// Its windows.
+    pub pooling: Pooling,
+    /// How much of the padding on each side counts, as zeros, towards a mean.
+    pub counted: [usize; 4],
 }

@@ -3,7 +3,10 @@
 mod architecture;
 mod description;
 mod geometry;
+mod kind;
 mod norm;
+mod onnx;
+mod operations;
 mod schedule;
 mod storage;
 mod training;
@@ -16,19 +19,23 @@ use sha2::{Digest, Sha256};
 pub use architecture::{Architecture, Layer, Operation};
 pub use description::Description;
 use description::Initialization;
-pub use geometry::{Convolution, Pooling, Window};
+pub use geometry::{Averaging, Convolution, Pooling, Window};
+use kind::Kind;
 pub use norm::Norm;
+pub use onnx::Layout;
+pub use operations::{Affine, Curve, Rearrangement};
 pub use schedule::{Moment, Schedule};
 pub use training::{DEFAULT_RADIUS, Method, Training, parse_fraction};
 
-use crate::Result;
 use crate::error::ensure;
+use crate::{Error, Result};
 
 /// An architecture with its weights, on the host.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model {
     architecture: Architecture,
     parameters: Vec<Vec<f32>>,
+    imported: bool,
     /// The settings that it was trained with, if it was.
     pub training: Option<Training>,
 }
@@ -48,7 +55,7 @@ impl Model {
             let finite = values.iter().all(|value| value.is_finite());
             ensure!(finite, NotFinite, "the weights of {} hold NaN or infinity", layer.name);
         }
-        Ok(Self { architecture, parameters, training: None })
+        Ok(Self { architecture, parameters, imported: false, training: None })
     }
 
     /// An untrained model, drawn as its description says.
@@ -70,6 +77,7 @@ impl Model {
         Self {
             architecture: architecture.clone(),
             parameters: parameters.collect(),
+            imported: false,
             training: None,
         }
     }
@@ -84,17 +92,48 @@ impl Model {
         &self.parameters
     }
 
+    /// Whether it came from an ONNX file.
+    pub fn is_imported(&self) -> bool {
+        self.imported
+    }
+
+    /// The same model behind (x − mean) / std. Each has one value, or one for each channel.
+    /// Images, ε and ζ stay in [0, 1] units.
+    pub fn normalized(self, mean: &[f32], std: &[f32]) -> Result<Self> {
+        let (input, classes) = (self.architecture.input(), self.architecture.classes());
+        if let Some([mean, std]) = self.architecture.normalization() {
+            let cause = format!("the model already normalises by mean {mean:?} and std {std:?}");
+            return Err(Error::Setting(cause));
+        }
+        kind::per_channel(std, mean, input)?;
+        let layer = Kind::Normalize { mean: mean.into(), std: std.into() };
+        let description = self.architecture.description().clone().with_first("normalize", layer);
+        Ok(Self { architecture: Architecture::new(&description, input, classes)?, ..self })
+    }
+
     /// The ε and ζ that it trained with, or else the paper's.
     pub fn radii(&self) -> (f32, f32) {
         self.training.as_ref().map_or((DEFAULT_RADIUS, DEFAULT_RADIUS), |it| (it.epsilon, it.zeta))
     }
 
-    /// The SHA-256 of its parameters, which ties a result to the weights that gave it.
+    /// The ε that is `stated`, or else its own. An imported model has none.
+    pub fn epsilon_or(&self, stated: Option<f32>) -> Result<f32> {
+        let unknown =
+            "an imported model doesn't say which ε suits it: give --epsilon, such as 0.1 or 8/255";
+        ensure!(stated.is_some() || !self.imported, Setting, "{unknown}");
+        Ok(stated.unwrap_or(self.radii().0))
+    }
+
+    /// The SHA-256 of its parameters and constant scales, which ties a result to the weights that gave it.
     pub fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
-        self.parameters
-            .iter()
-            .for_each(|values| hash.update(bytemuck::cast_slice::<_, u8>(values)));
+        let scales = self.architecture.layers().iter().flat_map(|layer| match &layer.operation {
+            Operation::Scale(affine) => vec![&affine.scale, &affine.shift],
+            _ => Vec::new(),
+        });
+        for values in self.parameters.iter().chain(scales) {
+            hash.update(bytemuck::cast_slice::<_, u8>(values));
+        }
         hex::encode(hash.finalize())
     }
 }

@@ -5,10 +5,10 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, Convolution, Layer, Model, Operation, Training};
+use super::{Architecture, Convolution, Layer, Layout, Model, Operation, Training, onnx};
 use crate::container::{self, Format, Parsed, Tensor};
 use crate::shape::transpose_each;
-use crate::{Result, Shape};
+use crate::{Error, Result, Shape};
 
 const FORMAT: Format = Format { name: "model", version: 1 };
 
@@ -16,12 +16,45 @@ const FORMAT: Format = Format { name: "model", version: 1 };
 struct Metadata {
     architecture: Architecture,
     training: Option<Training>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    imported: bool,
+}
+
+/// A layer's parameters as PyTorch and ONNX lay them out.
+#[derive(Clone, Default)]
+pub(super) struct Filters {
+    /// For each output, what it sees with channels first.
+    pub weights: Vec<f32>,
+    pub bias: Vec<f32>,
 }
 
 impl Model {
-    /// Reads a file that [`Model::save`] wrote.
+    /// Reads a file that [`Model::save`] wrote or, if its name ends in `.onnx`, an ONNX classifier.
+    /// A flat input is taken as a square grey image where its size allows.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        container::load(path.as_ref(), Self::decode)
+        Self::load_for(path, None, || Ok::<_, Error>(None))
+    }
+
+    /// Like [`Model::load`], for ONNX inputs that leave something open. `layout` settles where the
+    /// channels are. `images` is asked for their shape only if the input is flat or of any size.
+    pub fn load_for<E: From<Error>>(
+        path: impl AsRef<Path>,
+        layout: Option<Layout>,
+        images: impl FnOnce() -> Result<Option<Shape>, E>,
+    ) -> Result<Self, E> {
+        let path = path.as_ref();
+        if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) {
+            return Ok(container::load(path, Self::decode)?);
+        }
+        let in_file = |cause| Error::file(path, cause);
+        let file = onnx::File::open(path).map_err(in_file)?;
+        let images = if file.input.is_open() { images()? } else { None };
+        Ok(Self { imported: true, ..onnx::import(&file, layout, images).map_err(in_file)? })
+    }
+
+    /// Writes the model as ONNX, from `images` as `[n, c, h, w]` to `logits`, without dropout.
+    pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
+        container::save(path.as_ref(), onnx::export(self))
     }
 
     /// Writes the model, whole or not at all. The same model always gives the same bytes.
@@ -31,46 +64,50 @@ impl Model {
 
     pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
         let mut tensors = Vec::new();
-        for ((layer, geometry), values) in self.architecture.weighted().zip(&self.parameters) {
-            let (filter, shape) = filter_shapes(&self.architecture, layer, geometry);
-            let (weights, bias) = values.split_at(filter.size() * geometry.out_channels);
-            let filters = filter.to_channels_first(&transpose_each(
-                weights,
-                filter.size(),
-                geometry.out_channels,
-            ));
-            tensors.push(Tensor::new(
-                format!("{}.weight", layer.name),
-                Dtype::F32,
-                shape,
-                &filters,
-            ));
-            tensors.push(Tensor::new(
-                format!("{}.bias", layer.name),
-                Dtype::F32,
-                vec![bias.len()],
-                bias,
-            ));
+        for (Layer { name, .. }, shape, Filters { weights, bias }) in self.filters() {
+            tensors.push(Tensor::new(format!("{name}.weight"), Dtype::F32, shape, &weights));
+            tensors.push(Tensor::new(format!("{name}.bias"), Dtype::F32, vec![bias.len()], &bias));
         }
-        FORMAT.encode(
-            &Metadata { architecture: self.architecture.clone(), training: self.training.clone() },
-            &tensors,
-        )
+        let (architecture, training) = (self.architecture.clone(), self.training.clone());
+        FORMAT.encode(&Metadata { architecture, training, imported: self.imported }, &tensors)
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Parsed<Self> {
-        let Metadata { architecture, training } = FORMAT.metadata(bytes)?;
+        let Metadata { architecture, training, imported } = FORMAT.metadata(bytes)?;
         let tensors = SafeTensors::deserialize(bytes)?;
-        let mut parameters = Vec::new();
+        let mut filters = Vec::new();
         for (layer, geometry) in architecture.weighted() {
-            let (filter, shape) = filter_shapes(&architecture, layer, geometry);
-            let filters = read_tensor(&tensors, &format!("{}.weight", layer.name), &shape)?;
-            let filters = filter.to_channels_last(&filters);
-            let mut values = transpose_each(&filters, geometry.out_channels, filter.size());
-            values.extend(read_tensor(&tensors, &format!("{}.bias", layer.name), &shape[..1])?);
-            parameters.push(values);
+            let (_, shape) = filter_shapes(&architecture, layer, geometry);
+            filters.push(Filters {
+                weights: read_tensor(&tensors, &format!("{}.weight", layer.name), &shape)?,
+                bias: read_tensor(&tensors, &format!("{}.bias", layer.name), &shape[..1])?,
+            });
         }
-        Ok(Self { training, ..Self::new(architecture, parameters)? })
+        Ok(Self { training, imported, ..Self::from_filters(architecture, filters)? })
+    }
+
+    /// Each weighted layer, with PyTorch's shape for its weights.
+    pub(super) fn filters(&self) -> impl Iterator<Item = (&Layer, Vec<usize>, Filters)> {
+        self.architecture.weighted().zip(&self.parameters).map(|((layer, geometry), values)| {
+            let (filter, shape) = filter_shapes(&self.architecture, layer, geometry);
+            let (weights, bias) = values.split_at(filter.size() * geometry.out_channels);
+            let weights = transpose_each(weights, filter.size(), geometry.out_channels);
+            (
+                layer,
+                shape,
+                Filters { weights: filter.to_channels_first(&weights), bias: bias.into() },
+            )
+        })
+    }
+
+    pub(super) fn from_filters(architecture: Architecture, filters: Vec<Filters>) -> Result<Self> {
+        let matrices = architecture.weighted().zip(filters).map(|((layer, geometry), filters)| {
+            let (filter, _) = filter_shapes(&architecture, layer, geometry);
+            let weights = filter.to_channels_last(&filters.weights);
+            [transpose_each(&weights, geometry.out_channels, filter.size()), filters.bias].concat()
+        });
+        let parameters = matrices.collect();
+        Self::new(architecture, parameters)
     }
 }
 

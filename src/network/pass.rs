@@ -177,7 +177,7 @@ impl Pass {
             if output.rule.dropout.is_some() {
                 due = batch;
             }
-            let input = self.values(stage.inputs[0]);
+            let (input, size) = (self.values(stage.inputs[0]), stage.output.size());
             let step = match &stage.core {
                 Core::Product(geometry, layer) => {
                     kernels.convolve(geometry, due, input, &parameters[*layer], &output)
@@ -185,9 +185,15 @@ impl Pass {
                 Core::MaxPool(pooling) => {
                     kernels.max_pool(pooling, due, input, &self.activations[index].winners, &output)
                 }
+                Core::AveragePool(averaging) => {
+                    kernels.average_pool(averaging, due, input, &output)
+                }
+                Core::Curve(curve) => kernels.curve(*curve, size, due, input, &output),
+                Core::Scale(affine) => kernels.scale(affine, size, due, input, &output),
+                Core::Rearrange(moves) => kernels.rearrange(moves, due, input, &output),
                 Core::Sum => {
                     let addend = stage.inputs.get(1).map(|&other| self.values(other));
-                    kernels.activate(stage.output.size(), due, input, addend, &output)
+                    kernels.activate(size, due, input, addend, &output)
                 }
             };
             plan.append(step?.named(&stage.name));
@@ -224,6 +230,7 @@ impl Pass {
             }
             for &input in stage.inputs.iter().filter(|input| input.is_some() || wanted.images) {
                 let sink = self.sink(input, mode).accumulating(!reached.insert(input));
+                let size = stage.output.size();
                 let step = match &stage.core {
                     Core::Product(geometry, layer) => {
                         let product = if *tagged {
@@ -236,7 +243,24 @@ impl Pass {
                     Core::MaxPool(pooling) => {
                         kernels.max_pool_gradient(pooling, batch, gradient, winners, &sink)
                     }
-                    Core::Sum => kernels.send_back(stage.output.size(), batch, gradient, &sink),
+                    Core::AveragePool(averaging) => {
+                        kernels.average_pool_gradient(averaging, batch, gradient, &sink)
+                    }
+                    Core::Curve(curve) => kernels.curve_gradient(
+                        *curve,
+                        size,
+                        batch,
+                        self.values(input),
+                        gradient,
+                        &sink,
+                    ),
+                    Core::Scale(affine) => {
+                        kernels.scale_gradient(affine, size, batch, gradient, &sink)
+                    }
+                    Core::Rearrange(moves) => {
+                        kernels.rearrange_gradient(moves, batch, gradient, &sink)
+                    }
+                    Core::Sum => kernels.send_back(size, batch, gradient, &sink),
                 };
                 plan.append(step?.named(&stage.name));
             }

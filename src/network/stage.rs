@@ -1,14 +1,22 @@
 //! Fusion: runs of layers that one kernel computes.
 
+use std::sync::Arc;
+
 use crate::Shape;
-use crate::model::{Architecture, Convolution, Operation, Pooling};
+use crate::model::{
+    Affine, Architecture, Averaging, Convolution, Curve, Operation, Pooling, Rearrangement,
+};
 
 /// The kernel at the heart of a stage.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) enum Core {
     /// A convolution or dense layer, with its place among the network's parameters.
     Product(Convolution, usize),
     MaxPool(Pooling),
+    AveragePool(Averaging),
+    Curve(Curve),
+    Scale(Arc<Affine>),
+    Rearrange(Arc<Rearrangement>),
     /// One input as it is, or the sum of two.
     Sum,
 }
@@ -30,10 +38,10 @@ pub(super) struct Stage {
 impl Stage {
     /// Takes `operation` into the rule, if the rule's fixed order gives the same result.
     /// ReLU commutes with the pool and with dropout; they don't with each other.
-    fn absorb(&mut self, layer: usize, operation: Operation) -> bool {
+    fn absorb(&mut self, layer: usize, operation: &Operation) -> bool {
         let may_pool =
             matches!(self.core, Core::Product(..)) && !self.pool && self.dropout.is_none();
-        match operation {
+        match *operation {
             Operation::Relu => self.relu = true,
             Operation::Dropout(0.0) => {}
             Operation::Dropout(rate) if self.dropout.is_none() => {
@@ -53,20 +61,25 @@ pub(super) fn fuse(architecture: &Architecture) -> Vec<Stage> {
     for (index, layer) in architecture.layers().iter().enumerate() {
         let source = layer.inputs[0];
         let sole_reader_of = makers[source].filter(|_| architecture.readers(source) == 1);
-        let absorber = sole_reader_of.filter(|&stage| stages[stage].absorb(index, layer.operation));
+        let absorber =
+            sole_reader_of.filter(|&stage| stages[stage].absorb(index, &layer.operation));
         let maker = absorber.unwrap_or_else(|| {
-            let core = match layer.operation {
+            let core = match layer.operation.clone() {
                 Operation::Convolution(geometry) | Operation::Dense(geometry) => {
                     Core::Product(geometry, weighted.next().unwrap_or_default())
                 }
                 Operation::MaxPool(pooling) => Core::MaxPool(pooling),
+                Operation::AveragePool(averaging) => Core::AveragePool(averaging),
+                Operation::Curve(curve) => Core::Curve(curve),
+                Operation::Scale(affine) => Core::Scale(affine),
+                Operation::Rearrange(moves) => Core::Rearrange(moves),
                 Operation::Relu | Operation::Dropout(_) | Operation::Add => Core::Sum,
             };
             let inputs = layer.inputs.iter().map(|&tensor| makers[tensor]).collect();
             let (name, output) = (layer.name.clone(), layer.output);
             let mut stage =
                 Stage { name, core, inputs, pool: false, relu: false, dropout: None, output };
-            stage.absorb(index, layer.operation);
+            stage.absorb(index, &layer.operation);
             stages.push(stage);
             stages.len() - 1
         });

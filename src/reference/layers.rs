@@ -2,7 +2,7 @@
 
 use super::add_to;
 use crate::Shape;
-use crate::model::{Convolution, Pooling, Window};
+use crate::model::{Averaging, Convolution, Pooling, Window};
 
 /// Calls `visit(output pixel, tap, input pixel)` for every tap that lies inside the image.
 fn for_each_tap(
@@ -124,6 +124,39 @@ pub fn max_pool_gradient(
         if winners[o] == tap {
             gradient[i] += output_gradient[o];
         }
+    });
+    gradient
+}
+
+/// For each output pixel, how many taps lie in the image or in the padding that counts.
+fn divisors(Averaging { pooling, counted }: &Averaging) -> Vec<f64> {
+    let Pooling { input, mut window } = *pooling;
+    let (height, width) =
+        (input.height + counted[0] + counted[2], input.width + counted[1] + counted[3]);
+    (0..4).for_each(|side| window.padding[side] -= counted[side]);
+    let mut taps = vec![0.0; pooling.output().pixels()];
+    for_each_tap(window, Shape::new(1, height, width), pooling.output(), |pixel, _, _| {
+        taps[pixel] += 1.0
+    });
+    taps
+}
+
+/// The mean of each window.
+pub fn average_pool(averaging: &Averaging, input: &[f64]) -> Vec<f64> {
+    let (pooling, divisors) = (&averaging.pooling, divisors(averaging));
+    let mut means = vec![0.0; pooling.output().size()];
+    for_each_candidate(pooling, |i, _, o| {
+        means[o] += input[i] / divisors[o / pooling.input.channels]
+    });
+    means
+}
+
+/// The gradient of an average pool's input.
+pub fn average_pool_gradient(averaging: &Averaging, output_gradient: &[f64]) -> Vec<f64> {
+    let (pooling, divisors) = (&averaging.pooling, divisors(averaging));
+    let mut gradient = vec![0.0; pooling.input.size()];
+    for_each_candidate(pooling, |i, _, o| {
+        gradient[i] += output_gradient[o] / divisors[o / pooling.input.channels]
     });
     gradient
 }

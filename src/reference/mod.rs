@@ -3,12 +3,17 @@
 
 mod layers;
 mod network;
+mod pointwise;
 mod squeeze;
 mod steps;
 mod training;
 
-pub use layers::{convolve, input_gradient, max_pool, max_pool_gradient, weight_gradient};
+pub use layers::{
+    average_pool, average_pool_gradient, convolve, input_gradient, max_pool, max_pool_gradient,
+    weight_gradient,
+};
 pub use network::{Backward, Net};
+pub use pointwise::{curve, curve_gradient, rearrange, rearrange_gradient, scale, scale_gradient};
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
 pub use steps::{Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random};
 

@@ -1,6 +1,6 @@
 //! Whole networks, layer by layer, with nothing fused.
 
-use super::{add_to, cross_entropy, dropout_factors, layers, random, widen};
+use super::{add_to, cross_entropy, dropout_factors, layers, pointwise, random, widen};
 use crate::kernel::{Clock, Purpose};
 use crate::model::{Architecture, Model, Operation};
 
@@ -71,6 +71,10 @@ impl Net {
                     &self.parameters[self.weighted_before(index)],
                 ),
                 Operation::MaxPool(pooling) => layers::max_pool(&pooling, input).0,
+                Operation::AveragePool(averaging) => layers::average_pool(&averaging, input),
+                Operation::Curve(curve) => pointwise::curve(curve, input),
+                Operation::Scale(ref affine) => pointwise::scale(affine, input),
+                Operation::Rearrange(ref moves) => pointwise::rearrange(moves, input),
                 Operation::Relu => input.iter().map(|value| value.max(0.0)).collect(),
                 Operation::Dropout(rate) => dropped(input, rate, index, dropping),
                 Operation::Add => {
@@ -105,6 +109,12 @@ impl Net {
                 Operation::MaxPool(pooling) => {
                     layers::max_pool_gradient(&pooling, after, &layers::max_pool(&pooling, input).1)
                 }
+                Operation::AveragePool(averaging) => {
+                    layers::average_pool_gradient(&averaging, after)
+                }
+                Operation::Curve(curve) => pointwise::curve_gradient(curve, input, after),
+                Operation::Scale(ref affine) => pointwise::scale_gradient(affine, after),
+                Operation::Rearrange(ref moves) => pointwise::rearrange_gradient(moves, after),
                 Operation::Relu => input
                     .iter()
                     .zip(after)

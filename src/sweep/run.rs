@@ -152,7 +152,8 @@ impl Sweep<'_> {
             {
                 Err(Error::Limit(_)) if at_once > 1 => at_once = at_once * 3 / 4,
                 step => {
-                    break step.and_then(|step| Ok((step.quick_time(0.0)?, step.flops() as f64)))?;
+                    break step
+                        .and_then(|step| Ok((step.quick_time(0.0)?, step.flops() as f64)))?;
                 }
             }
         };

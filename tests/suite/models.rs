@@ -33,7 +33,7 @@ fn dropout_is_set_or_added() -> Outcome {
         let architecture =
             Architecture::new(&Description::open(name)?.with_dropout(0.2)?, DIGIT, 10)?;
         let layers = architecture.layers();
-        assert_eq!((layers.len(), layers[8].operation), (10, Operation::Dropout(0.2)));
+        assert_eq!((layers.len(), &layers[8].operation), (10, &Operation::Dropout(0.2)));
     }
     Ok(())
 }
@@ -68,6 +68,12 @@ fn a_wrong_description_names_its_fault() {
         ("{ type = 'dense', from = 'fc9' }", "no earlier layer is named 'fc9'"),
         ("{ type = 'dense' }, { type = 'dense', name = 'fc1' }", "this name is taken"),
         ("{ type = 'dense' }, { type = 'dense', from = 'image' }", "nothing reads layer 1"),
+        ("{ type = 'max-pool', kernel = 2, padding = 2 }", "with nothing of the image"),
+        ("{ type = 'max-pool', kernel = 2, count_padding = true }", "only an average"),
+        ("{ type = 'average-pool', size = 2 }", "unknown field `size`"),
+        ("{ type = 'scale', scale = [1, 2], shift = [0] }", "2 constants don't suit"),
+        ("{ type = 'pad', padding = 100000 }", "values can be padded or moved"),
+        ("{ type = 'gather', shape = [1, 1, 1], sources = [784] }", "each below 784"),
         ("", "no conv or dense layer"),
     ] {
         assert_refused(build(layers), cause);

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use gibbon::kernel::{Clock, Purpose};
-use gibbon::model::{Method, Model, Training};
+use gibbon::model::{Architecture, Description, Method, Model, Training};
 use gibbon::reference::{Adam, Ball, Net, random, widen};
 
-use crate::support::{Outcome, assert_close, fixture, tiny_problem};
+use crate::support::{IMPORTED_LAYERS, Outcome, assert_close, fixture, tiny_problem};
 
 /// What `tests/pytorch/make_fixtures.py` wrote, with images turned channels last.
 struct Fixture {
@@ -89,9 +89,16 @@ fn adversarial_training_with_adam_is_pytorchs() -> Outcome {
 
 #[test]
 fn gradients_match_finite_differences() -> Outcome {
+    let (usual, data) = tiny_problem(1)?;
+    let imported = Architecture::new(&Description::parse(IMPORTED_LAYERS)?, data.shape(), 4)?;
+    for architecture in [usual, imported] {
+        check_slopes(Net::new(&Model::initial(&architecture, 1)), widen(&data.images(0..1)));
+    }
+    Ok(())
+}
+
+fn check_slopes(net: Net, image: Vec<f64>) {
     const STEP: f64 = 1e-6;
-    let (architecture, data) = tiny_problem(1)?;
-    let (net, image) = (Net::new(&Model::initial(&architecture, 1)), widen(&data.images(0..1)));
     let backward = |net: &Net, image: &[f64]| {
         net.cross_entropy(&[(0.7, image.to_vec(), 2)], Some(Clock::default()))
     };
@@ -114,7 +121,6 @@ fn gradients_match_finite_differences() -> Outcome {
         assert!(slopes.iter().any(|slope| slope.abs() > 1e-3));
         assert_close(gradient, &slopes, 1e-6);
     }
-    Ok(())
 }
 
 #[test]

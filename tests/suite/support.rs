@@ -33,6 +33,25 @@ pub const EVERY_LAYER: &str = r#"layers = [
     { type = "dense" },
 ]"#;
 
+/// Every kind of layer that imported networks add, for 3×8×6 images.
+pub const IMPORTED_LAYERS: &str = r#"layers = [
+    { type = "normalize", mean = [0.4, 0.5, 0.6], std = [0.3] },
+    { type = "pad", padding = [1, 0, 2, 3], mode = "reflect" },
+    { type = "conv", channels = 5, kernel = 3 },
+    { type = "leaky-relu", slope = 0.2 },
+    { type = "average-pool", kernel = 3, stride = 2, padding = [1, 1, 0, 1], ceil = true, count_padding = true },
+    { type = "conv", channels = 3, kernel = 2 },
+    { type = "tanh" },
+    { type = "pad", padding = 1, channels = [1, 0], value = -0.5 },
+    { type = "max-pool", kernel = 2, dilation = 2, ceil = true },
+    { type = "scale", scale = [2, -1, 0.5, 3], shift = [0.25] },
+    { type = "gather", shape = [2, 2, 3], sources = [23, 1, 1, 9, 8, 7, 14, 20, 3, 11, 16, 0] },
+    { type = "conv", channels = 6, kernel = 1 },
+    { type = "sigmoid" },
+    { type = "average-pool" },
+    { type = "dense" },
+]"#;
+
 pub fn kernels() -> Kernels {
     static GPU: LazyLock<Gpu> =
         LazyLock::new(|| Gpu::new().unwrap_or_else(|error| panic!("{error}")));

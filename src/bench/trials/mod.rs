@@ -2,10 +2,12 @@
 
 mod rule;
 mod steps;
+mod unweighted;
 
 pub(super) use rule::Fusion;
 use rule::{indices, output, sink};
 use steps::{adam, add_noise, ascend, gather, lbfgs, score};
+pub(super) use unweighted::Unweighted;
 
 use super::rig::{At, Kind, Rig, Tensor};
 use crate::gpu::Plan;
@@ -27,6 +29,8 @@ pub(super) enum Trial {
     },
     MaxPool(Pooling, Fusion),
     MaxPoolGradient(Pooling, Fusion),
+    Unweighted(Unweighted, Fusion),
+    UnweightedGradient(Unweighted, Fusion),
     Activate {
         size: usize,
         add: bool,
@@ -119,6 +123,8 @@ impl Trial {
                 let sink = sink(rig, pooling.input, fusion, gradient)?;
                 kernels.max_pool_gradient(&pooling, batch, &after.buffer, &winners.buffer, &sink)
             }
+            Self::Unweighted(layer, fusion) => layer.forward(kernels, rig, fusion),
+            Self::UnweightedGradient(layer, fusion) => layer.backward(kernels, rig, fusion),
             Self::Activate { size, add, fusion } => {
                 let (input, addend) = (rig.images(size)?, rig.images(size)?);
                 let sums = |at| {

@@ -1,0 +1,159 @@
+//! An ONNX file's graph, and the tensors that it stores in itself or beside itself.
+
+use std::collections::HashSet;
+use std::fs;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Component, Path, PathBuf};
+
+use half::{bf16, f16};
+use prost::Message;
+use prost::bytes::Bytes;
+
+use super::input::Input;
+use super::limits::{LARGEST_FILE, MOST_NODES, OPSETS, count_fields, size_of_tensor};
+use super::proto::{self, element};
+use super::quoted;
+use super::value::{Constant, sides};
+use crate::container::Parsed;
+
+/// A graph with one input and one output.
+pub struct File {
+    folder: PathBuf,
+    pub(super) opset: i64,
+    pub(super) graph: proto::Graph,
+    pub input: Input,
+}
+
+impl File {
+    pub fn open(path: &Path) -> Parsed<Self> {
+        let facts = fs::metadata(path)?;
+        require!(facts.is_file(), "this is a folder or a device, not a file");
+        require!(facts.len() <= LARGEST_FILE, "an ONNX file cannot exceed 2 GiB");
+        let bytes = Bytes::from(fs::read(path)?);
+        let model = count_fields(&bytes, &proto::MODEL, &mut 0)
+            .and_then(|()| Ok(proto::Model::decode(bytes)?))
+            .map_err(|cause| format!("not an ONNX model, or a truncated one ({cause})"))?;
+        let graph = model.graph.ok_or("not an ONNX model: it has no graph")?;
+        let standard = model.opset_import.iter().find(|set| proto::is_standard(&set.domain));
+        let opset = standard.ok_or("the model names no opset of ONNX's own operators")?.version;
+        let (oldest, newest) = OPSETS.into_inner();
+        require!(
+            OPSETS.contains(&opset),
+            "opset {opset} is not supported: export with one from {oldest} to {newest}"
+        );
+        require!(graph.node.len() <= MOST_NODES, "the graph has more than {MOST_NODES} nodes");
+
+        // Old exporters list the weights among the inputs.
+        let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
+        require!(stored.len() == graph.initializer.len(), "two stored tensors share a name");
+        let inputs = graph.input.iter().filter(|input| !stored.contains(&input.name));
+        let input = Input::new(the_only("input", inputs.collect())?)?;
+        the_only("output", graph.output.iter().collect())?;
+        let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
+        Ok(Self { folder, opset, graph, input })
+    }
+
+    pub(super) fn read(&self, tensor: &proto::Tensor) -> Parsed<Constant> {
+        let dims = sides(&tensor.dims)?;
+        let size = size_of_tensor(&dims)?;
+        let values = match tensor.data_type {
+            element::FLOAT => self.values(tensor, size, &tensor.float_data, f64::from, |it| {
+                f32::from_le_bytes(it).into()
+            }),
+            element::DOUBLE => {
+                self.values(tensor, size, &tensor.double_data, |it| it, f64::from_le_bytes)
+            }
+            element::INT32 => self.values(tensor, size, &tensor.int32_data, f64::from, |it| {
+                i32::from_le_bytes(it).into()
+            }),
+            element::BOOL => {
+                self.values(tensor, size, &tensor.int32_data, f64::from, |[it]| it.into())
+            }
+            element::INT64 => self.values(
+                tensor,
+                size,
+                &tensor.int64_data,
+                |it| it as f64,
+                |it| i64::from_le_bytes(it) as f64,
+            ),
+            element::FLOAT16 => self.halves(tensor, size, |bits| f16::from_bits(bits).into()),
+            element::BFLOAT16 => self.halves(tensor, size, |bits| bf16::from_bits(bits).into()),
+            other => Err(format!("{} values are not supported", element::name(other)).into()),
+        }?;
+        let held = values.len();
+        require!(held == size, "its shape is {dims:?}, but it holds {held} values");
+        Ok(Constant::new(dims, values, !element::FLOATING.contains(&tensor.data_type)))
+    }
+
+    fn halves(
+        &self,
+        tensor: &proto::Tensor,
+        size: usize,
+        value: impl Fn(u16) -> f64,
+    ) -> Parsed<Vec<f64>> {
+        self.values(
+            tensor,
+            size,
+            &tensor.int32_data,
+            |it| value(it as u16),
+            |it| value(u16::from_le_bytes(it)),
+        )
+    }
+
+    /// From the side file, the raw bytes, or the list for its type.
+    fn values<T: Copy, const BYTES: usize>(
+        &self,
+        tensor: &proto::Tensor,
+        size: usize,
+        list: &[T],
+        listed: impl Fn(T) -> f64,
+        raw: impl Fn([u8; BYTES]) -> f64,
+    ) -> Parsed<Vec<f64>> {
+        let bytes = match tensor.data_location {
+            proto::EXTERNAL => self.beside(tensor, size * BYTES)?.into(),
+            _ if tensor.raw_data.is_empty() => {
+                return Ok(list.iter().copied().map(listed).collect());
+            }
+            _ => tensor.raw_data.clone(),
+        };
+        let (held, needed) = (bytes.len(), size * BYTES);
+        require!(held == needed, "its shape needs {needed} bytes, but it holds {held}");
+        Ok(bytes.as_chunks().0.iter().copied().map(raw).collect())
+    }
+
+    fn beside(&self, tensor: &proto::Tensor, length: usize) -> Parsed<Vec<u8>> {
+        let entry = |key: &str| {
+            tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &*entry.value)
+        };
+        let location = entry("location").ok_or("it names no side file")?;
+        let read = || -> Parsed<Vec<u8>> {
+            let outside = "it lies outside the model's folder";
+            let downward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+            require!(Path::new(location).components().all(downward), "{outside}");
+            let path = self.folder.join(location).canonicalize()?;
+            require!(path.starts_with(&self.folder), "{outside}");
+            require!(path.is_file(), "it is not a file");
+            let offset: u64 = entry("offset").map_or(Ok(0), str::parse)?;
+            let stated = entry("length").map_or(Ok(length), str::parse)?;
+            require!(stated == length, "the shape needs {length} bytes, not {stated}");
+            let mut file = fs::File::open(path)?;
+            let end = offset.saturating_add(length as u64);
+            require!(end <= file.metadata()?.len(), "it ends before byte {end}");
+            let mut bytes = vec![0; length];
+            file.seek(SeekFrom::Start(offset))?;
+            Ok(file.read_exact(&mut bytes).map(|()| bytes)?)
+        };
+        read().map_err(|cause| format!("the side file {}: {cause}", quoted(location)).into())
+    }
+}
+
+fn the_only<'a>(role: &str, values: Vec<&'a proto::ValueInfo>) -> Parsed<&'a proto::ValueInfo> {
+    let names: Vec<_> = values.iter().take(4).map(|value| quoted(&value.name)).collect();
+    require!(
+        values.len() == 1,
+        "a classifier has one {role}, but this graph has {} [{}]",
+        values.len(),
+        names.join(", ")
+    );
+    Ok(values[0])
+}
