@@ -18,6 +18,8 @@ const IDENTIFIER_NAMES: [&str; 9] =
     ["", "unnamed0", "id", "index", "imageid", "row", "file", "filename", "path"];
 /// How much more one end of the rows must stand out than the other, on a scale to 1.
 const CLEAR_MARGIN: f64 = 0.4;
+/// Two equal classes beside black pixels give 0.71, and ten give 0.84.
+const LIKE_A_LABEL: f64 = 0.65;
 const ROWS_BETWEEN_VERDICTS: usize = 1000;
 
 pub(super) struct Columns {
@@ -171,9 +173,12 @@ fn labelled_end(path: &Path, columns: &[usize]) -> Parsed<usize> {
             continue;
         }
         let [first, last] = &ends;
+        // The first is usual, and a run of class 0 hides in a black corner: the last must show more.
+        let last_is_label = !more && last.varies && last.strangeness() >= LIKE_A_LABEL;
         match first.strangeness() - last.strangeness() {
             CLEAR_MARGIN.. => return Ok(first.column),
-            lead if lead <= -CLEAR_MARGIN => return Ok(last.column),
+            lead if lead <= -CLEAR_MARGIN && last_is_label => return Ok(last.column),
+            _ if last.words == last.rows => return Ok(last.column),
             _ if first.has_fractions && !last.has_fractions => return Ok(last.column),
             _ if last.has_fractions && !first.has_fractions => return Ok(first.column),
             _ if more => {}
@@ -192,6 +197,8 @@ struct End {
     sum: f64,
     squares: f64,
     has_fractions: bool,
+    opening: Option<f32>,
+    varies: bool,
 }
 
 impl End {
@@ -199,6 +206,7 @@ impl End {
         self.rows += 1.0;
         let Some(value) = row.number(self.column) else { return self.words += 1.0 };
         let difference = f64::from(value) - f64::from(row.number(self.near).unwrap_or(value));
+        self.varies |= *self.opening.get_or_insert(value) != value;
         self.sum += difference;
         self.squares += difference * difference;
         self.has_fractions |= value.fract() != 0.0;

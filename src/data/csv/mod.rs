@@ -15,6 +15,8 @@ use super::pixels::{Declared, Numbers};
 use super::{Options, limits};
 use crate::container::Parsed;
 
+const SUMMARIES: [&str; 4] = ["total", "totals", "grand total", "average"];
+
 pub(super) fn read(path: &Path, options: &Options) -> Parsed<Found> {
     let mut rows = Rows::open(path)?;
     let columns = Columns::find(path, &rows, options)?;
@@ -51,10 +53,14 @@ fn append(
     if row.width() > width {
         return Err(ragged().into());
     }
+    if SUMMARIES.iter().any(|word| row.cell(0).eq_ignore_ascii_case(word.as_bytes())) {
+        refuse!("`{}` starts a summary of the rows, not an image: delete this line", row.text(0));
+    }
     for &column in &columns.pixels {
         match row.number(column) {
             Some(number) => numbers.push(number),
             None if column >= row.width() => return Err(ragged().into()),
+            None if row.cell(column).is_empty() => refuse!("column {} is empty", column + 1),
             None => refuse!("column {} holds `{:.40}`, not a number", column + 1, row.text(column)),
         }
     }

@@ -147,7 +147,8 @@ impl Rows {
         };
         let start = opening.iter().position(is_data).unwrap_or(0);
         self.waiting = opening.drain(start..).rev().collect();
-        self.header = opening.into_iter().rfind(|row| 2 * row.filled() > fullest);
+        // Any further wide row of words holds units or types.
+        self.header = opening.into_iter().find(|row| 2 * row.filled() > fullest);
         self.width =
             self.header.iter().chain(self.waiting.last()).map(Row::width).max().unwrap_or(0);
         Ok(())

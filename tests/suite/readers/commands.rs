@@ -1,0 +1,47 @@
+use super::*;
+use crate::cli::Shell;
+use crate::support::{Outcome, digits};
+
+#[test]
+fn training_takes_any_size_channel_count_and_number_of_classes() -> Outcome {
+    let shell = Shell::with_model()?;
+    for (shape, classes) in [(Shape::new(5, 9, 13), 7), (Shape::new(2, 6, 4), 2)] {
+        let labels: Vec<_> = (0..4 * classes).map(|image| image % classes).collect();
+        let image = |&label: &u32| {
+            (0..shape.size() as u32).map(move |it| u8::from(it % classes == label) * 255)
+        };
+        let data = Dataset::new(
+            shape,
+            Pixels::Bytes(labels.iter().flat_map(image).collect()),
+            Some(labels),
+        )?;
+        std::fs::write(shell.path("own.csv"), table(&cells(&data, bytes(&data)), ";"))?;
+        let flags = "--data own.csv --label-column first --layout channels-last";
+        shell.text(&format!(
+            "train {flags} --shape {shape} --arch small --method standard --learning-rate 0.01 --epochs 60 --out own"
+        ))?;
+        let report = shell.json(&format!("predict own {flags} --limit {classes}"))?;
+        let rows = report["predictions"].as_array().ok_or("no predictions")?;
+        assert!(rows.iter().map(|row| row["class"].as_u64()).eq((0..classes.into()).map(Some)));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_result_names_the_conversions_and_the_classes_are_printed() -> Outcome {
+    let (shell, data) = (Shell::with_model()?, digits(2)?);
+    for (image, class) in ["seven", "two"].into_iter().enumerate() {
+        let large =
+            picture(&data, image).resize_exact(56, 84, image::imageops::FilterType::Nearest);
+        std::fs::create_dir_all(shell.path("own").join(class))?;
+        std::fs::write(shell.path("own").join(class).join("a.png"), png(large.to_rgb8()))?;
+    }
+    shell.assert_fails("predict model --data own", 1, "--resize");
+    let finished = shell.command("predict model --data own --resize --json").assert().success();
+    let output = finished.get_output();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("0 = seven, 1 = two"));
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    assert_eq!(report["data"], "own (resized to 28×28, colour converted to grey)");
+    assert_eq!([&report["predictions"][0]["class"], &report["predictions"][1]["class"]], [7, 2]);
+    Ok(())
+}
