@@ -30,7 +30,11 @@ pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer)
 /// Everything that the header can rule out is ruled out before any pixel is decoded.
 fn append(found: &mut Found, path: &Path, total: usize, options: &Options) -> Parsed<()> {
     let unreadable = |cause| format!("not a readable PNG or JPEG picture ({cause})");
-    let reader = ImageReader::new(Cursor::new(limits::read_small(path)?)).with_guessed_format()?;
+    let file = limits::read_small(path)?;
+    if is_cut_jpeg(&file) {
+        refuse!("this JPEG picture is truncated");
+    }
+    let reader = ImageReader::new(Cursor::new(file)).with_guessed_format()?;
     let mut decoder = reader.into_decoder().map_err(unreadable)?;
     let orientation = decoder.orientation().map_err(unreadable)?;
     let stored = upright_shape(&decoder, orientation, options);
@@ -54,6 +58,16 @@ fn append(found: &mut Found, path: &Path, total: usize, options: &Options) -> Pa
     found.pixels.extend(convert::recolour(values, stored.channels, shape.channels));
     found.files.push(path.display().to_string());
     Ok(())
+}
+
+/// The decoder fills in what is missing without a word, and has no strict setting.
+fn is_cut_jpeg(file: &[u8]) -> bool {
+    let Some(mut rest) = file.strip_prefix(b"\xff\xd8") else { return false };
+    // The opening segments may hold a thumbnail, which has an end marker of its own.
+    while let [0xff, 0xe0..=0xfe, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.windows(2).rev().any(|marker| marker == b"\xff\xd9")
 }
 
 fn upright_shape(

@@ -209,5 +209,7 @@ fn huge_and_cut_pictures_are_refused() -> Outcome {
     assert_refused(read("x.png", grey(0), &huge), "outside the limits");
     let file = png(picture(&digits(1)?, 0));
     assert_refused(read("x.png", &file[..file.len() / 2], &plain()), "not a readable PNG");
+    let file = encode(picture(&digits(1)?, 0), ImageFormat::Jpeg);
+    assert_refused(read("x.jpg", &file[..file.len() - 40], &plain()), "truncated");
     Ok(())
 }
