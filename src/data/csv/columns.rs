@@ -137,7 +137,7 @@ fn unnamed_label(path: &Path, columns: &[usize], options: &Options) -> Parsed<Op
     let fits = |size| expected.map_or_else(|| row_shape(size, options).is_ok(), |it| it == size);
     match (fits(count), count > 1 && fits(count - 1)) {
         (true, false) => Ok(None),
-        (false, true) => labelled_end(path, columns).map(Some),
+        (false, true) => labelled_end(path, columns, row_shape(count - 1, options)?).map(Some),
         (true, true) => refuse!(
             "{count} values make an image with or without a label: give --label-column first, last or none"
         ),
@@ -154,9 +154,9 @@ fn unnamed_label(path: &Path, columns: &[usize], options: &Options) -> Parsed<Op
 }
 
 /// Reads until one end clearly isn't a pixel. Rows that are sorted by class can take a while.
-fn labelled_end(path: &Path, columns: &[usize]) -> Parsed<usize> {
-    // Three values on is the same colour of the next pixel, or a near one in a plane.
-    let (last, step) = (columns.len() - 1, 3.min(columns.len() / 2));
+fn labelled_end(path: &Path, columns: &[usize], shape: Shape) -> Parsed<usize> {
+    // This far on is the same colour of the next pixel, or a near one in a plane.
+    let (last, step) = (columns.len() - 1, shape.channels.min(columns.len() / 2));
     let mut ends = [(0, step), (last, last - step)].map(|(end, near)| End {
         column: columns[end],
         near: columns[near],
