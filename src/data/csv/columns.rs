@@ -136,7 +136,7 @@ fn unnamed_label(path: &Path, columns: &[usize], options: &Options) -> Parsed<Op
     let expected = expected.filter(|&size| count == size || count.checked_sub(1) == Some(size));
     let fits = |size| expected.map_or_else(|| row_shape(size, options).is_ok(), |it| it == size);
     match (fits(count), count > 1 && fits(count - 1)) {
-        (true, false) => Ok(None),
+        (true, false) => check_unlabelled(path, columns, row_shape(count, options)?).map(|()| None),
         (false, true) => labelled_end(path, columns, row_shape(count - 1, options)?).map(Some),
         (true, true) => refuse!(
             "{count} values make an image with or without a label: give --label-column first, last or none"
@@ -153,15 +153,27 @@ fn unnamed_label(path: &Path, columns: &[usize], options: &Options) -> Parsed<Op
     }
 }
 
+/// Refuses labelled rows that have lost a pixel, and so are as long as unlabelled ones.
+fn check_unlabelled(path: &Path, columns: &[usize], shape: Shape) -> Parsed<()> {
+    let [mut first, _] = End::both(columns, shape);
+    let (mut rows, mut row) = (Rows::open(path)?, Row::default());
+    while first.rows < ROWS_BETWEEN_VERDICTS as f64 && rows.next(&mut row)? {
+        first.add(&row);
+    }
+    // In a few rows, a pixel stands out by chance.
+    if first.rows >= 20.0 && !first.has_fractions && first.is_like_a_label() {
+        refuse!(
+            "column {} looks like labels, but then a {shape} image lacks a value: if it is a pixel, \
+             give --label-column none",
+            first.column + 1
+        );
+    }
+    Ok(())
+}
+
 /// Reads until one end clearly isn't a pixel. Rows that are sorted by class can take a while.
 fn labelled_end(path: &Path, columns: &[usize], shape: Shape) -> Parsed<usize> {
-    // This far on is the same colour of the next pixel, or a near one in a plane.
-    let (last, step) = (columns.len() - 1, shape.channels.min(columns.len() / 2));
-    let mut ends = [(0, step), (last, last - step)].map(|(end, near)| End {
-        column: columns[end],
-        near: columns[near],
-        ..End::default()
-    });
+    let mut ends = End::both(columns, shape);
     let (mut rows, mut row, mut count) = (Rows::open(path)?, Row::default(), 0);
     loop {
         let more = rows.next(&mut row)?;
@@ -174,7 +186,7 @@ fn labelled_end(path: &Path, columns: &[usize], shape: Shape) -> Parsed<usize> {
         }
         let [first, last] = &ends;
         // The first is usual, and a run of class 0 hides in a black corner: the last must show more.
-        let last_is_label = !more && last.varies && last.strangeness() >= LIKE_A_LABEL;
+        let last_is_label = !more && last.is_like_a_label();
         match first.strangeness() - last.strangeness() {
             CLEAR_MARGIN.. => return Ok(first.column),
             lead if lead <= -CLEAR_MARGIN && last_is_label => return Ok(last.column),
@@ -202,6 +214,21 @@ struct End {
 }
 
 impl End {
+    fn both(columns: &[usize], shape: Shape) -> [Self; 2] {
+        // This far on is the same colour of the next pixel, or a near one in a plane.
+        let (last, step) = (columns.len() - 1, shape.channels.min(4).min(columns.len() / 2));
+        let end = |(end, near): (usize, usize)| Self {
+            column: columns[end],
+            near: columns[near],
+            ..Self::default()
+        };
+        [(0, step), (last, last - step)].map(end)
+    }
+
+    fn is_like_a_label(&self) -> bool {
+        self.varies && self.strangeness() >= LIKE_A_LABEL
+    }
+
     fn add(&mut self, row: &Row) {
         self.rows += 1.0;
         let Some(value) = row.number(self.column) else { return self.words += 1.0 };

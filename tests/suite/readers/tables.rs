@@ -82,7 +82,7 @@ fn a_table_reads_alike_however_it_was_saved() -> Outcome {
 
 #[test]
 fn a_table_needs_no_labels() -> Outcome {
-    let data = digits(3)?;
+    let data = digits(30)?;
     let unlabelled = Dataset::new(data.shape(), data.pixels().clone(), None)?;
     let rows = cells(&data, bytes(&data));
     let bare = table(&each_row(&rows, |_, row| _ = row.remove(0)), ",");
@@ -133,6 +133,10 @@ fn an_ambiguous_table_names_the_flag_that_settles_it() -> Outcome {
     assert_eq!(read("x.csv", two, &label_column("group"))?.labels()?, [2]);
     let numbered: String = (0..30).map(|row| format!("{row},0,0,200,0,0,0,0,0,0\n")).collect();
     assert_refused(read("x.csv", numbered, &plain()), "may only number them");
+
+    let many = digits(30)?;
+    let short = table(&each_row(&cells(&many, bytes(&many)), |_, row| _ = row.pop()), ",");
+    assert_refused(read("x.csv", short, &plain()), "column 1 looks like labels");
 
     let dim = "label,a,b,c,d\n1,0,16,8,4\n";
     assert_refused(read("x.csv", dim, &plain()), "--pixel-range");
