@@ -1,9 +1,9 @@
 //! The one table of kernel cases, which the tests, `verify` and the benchmarks share.
 
-use super::trials::{Fusion, Trial, Unweighted};
+use super::trials::{Fusion, SearchTrial, Trial, Unweighted};
 use crate::Shape;
 use crate::kernel::{Batch, Kernels, Loss, Noise, Squeezer, Tiling};
-use crate::model::{Averaging, Convolution, Curve, Pooling, Window};
+use crate::model::{Averaging, Convolution, Curve, Norm, Pooling, Window};
 
 const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
 const RELU: Fusion = Fusion { relu: true, ..PLAIN };
@@ -173,8 +173,14 @@ fn others() -> Vec<Case> {
         ("saturated margins", Trial::Loss { classes: 3, spread: 3000.0, loss: None }),
         ("log-odds", Trial::Loss { classes: 10, spread: 50.0, loss: Some(Loss::LogOdds) }),
         ("targeted pgd step", Trial::Ascend { size: 40, stop: true, clip: true, descend: true }),
-        ("l-bfgs", Trial::Lbfgs { size: 784, region: false }),
-        ("l-bfgs in a region", Trial::Lbfgs { size: 37, region: true }),
+        ("l-bfgs", Trial::Search(SearchTrial::Lbfgs { region: false }, Shape::flat(784))),
+        ("l-bfgs in a region", Trial::Search(SearchTrial::Lbfgs { region: true }, Shape::flat(37))),
+        ("apgd", Trial::Search(SearchTrial::Apgd(Norm::Linf), colour)),
+        ("apgd in L2", Trial::Search(SearchTrial::Apgd(Norm::L2), Shape::flat(37))),
+        ("square", Trial::Search(SearchTrial::Square, Shape::new(1, 3, 4))),
+        ("deepfool", Trial::Search(SearchTrial::DeepFool, colour)),
+        ("ratio loss", Trial::Search(SearchTrial::Ratio, colour)),
+        ("divergence", Trial::Search(SearchTrial::Divergence, colour)),
         (
             "1-bit squeeze",
             Trial::Squeeze { shape: colour, squeezer: Squeezer::Bits(1), soft: false },

@@ -17,16 +17,17 @@ use gibbon::report::picture;
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Setup, print};
+use crate::console::{Meter, ModelName, Row, Setup, print};
 use crate::flags::{Data, Global};
+use crate::model::{ModelFile, warn_if_mistaken};
 use crate::threat::Threat;
 
 const PICTURED_IMAGES: usize = 12;
 
 #[derive(Args)]
 pub struct AttackCommand {
-    /// A model file
-    model: PathBuf,
+    #[command(flatten)]
+    file: ModelFile,
     /// How the images are found. lbfgs, deepfool, cw and jsma have no budget unless --epsilon is given
     #[arg(long, value_enum)]
     attack: Attack,
@@ -82,11 +83,11 @@ struct Report {
     median_l0: Option<f64>,
     median_l2: Option<f64>,
     median_linf: Option<f64>,
-    results: Vec<Row>,
+    results: Vec<Row<Change>>,
 }
 
 #[derive(Serialize)]
-struct Row {
+struct Change {
     #[serde(flatten)]
     outcome: Outcome,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -97,14 +98,16 @@ struct Row {
 
 impl AttackCommand {
     pub fn run(self, global: &Global) -> Result<()> {
-        let model = Model::load(&self.model)?;
+        let (model, data) = self.file.open(&self.data, Split::Test)?;
         let recipe = self.recipe(&model)?;
-        let source = self.threat.source.as_ref().map(Model::load).transpose()?;
+        let source = self
+            .threat
+            .source
+            .as_ref()
+            .map(|path| self.file.companion(path, &model))
+            .transpose()?;
         source.iter().try_for_each(|it| model.architecture().check_alike(it.architecture()))?;
-        let (kernels, data) = (
-            global.kernels()?.with_precision(self.threat.precision)?,
-            self.data.load_for(Split::Test, model.architecture().input())?,
-        );
+        let kernels = global.kernels()?.with_precision(self.threat.precision)?;
         let as_png = self.prepare_output(&model, &data)?;
         let (network, mut observer) = (Network::new(&kernels, &model)?, Meter::observer());
 
@@ -130,22 +133,23 @@ impl AttackCommand {
             )?;
         }
         drop(observer);
+        warn_if_mistaken(&data, outcomes.iter().map(|it| it.original_class));
 
         let typical = |norm: fn(&Outcome) -> f64| {
             median(outcomes.iter().filter(|it| it.success && it.was_correct()).map(norm))
         };
-        let row = |(image, outcome): (usize, &Outcome)| Row {
+        let row = |(image, outcome): (usize, &Outcome)| Change {
             outcome: outcome.clone(),
             lambda: crafted.lambdas.as_ref().map(|lambdas| lambdas[image]),
             saved_as: files.get(image).cloned(),
         };
-        let setup = self.data.setup(&kernels, Split::Test, &data);
+        let setup = self.data.setup(&kernels, Split::Test, &data).through(&model);
         let effort = recipe.search.effort();
         let report = Report {
             setup: setup
                 .changing(effort.epsilon.unwrap_or(1.0), 0.0, recipe.clip, recipe.seed)
                 .in_norm(effort.epsilon.map_or(Norm::Linf, |_| recipe.norm)),
-            model: ModelName::new(&self.model, &model),
+            model: ModelName::new(&self.file.model, &model),
 
             attack: self.attack,
             target: recipe.effective_target().map(|target| target.to_string()),
@@ -165,7 +169,7 @@ impl AttackCommand {
             median_l0: typical(|it| it.norms.l0 as f64),
             median_l2: typical(|it| it.norms.l2),
             median_linf: typical(|it| it.norms.linf),
-            results: outcomes.iter().enumerate().map(row).collect(),
+            results: Row::for_each(&data, outcomes.iter().enumerate().map(row).collect()),
         };
         print(global, &report)
     }
@@ -221,10 +225,10 @@ impl AttackCommand {
     /// Makes sure that the results can be saved, and tells whether they go into PNG files.
     fn prepare_output(&self, model: &Model, data: &Dataset) -> Result<bool> {
         data.check_shape(model.architecture().input())?;
-        let mask = self.region.as_deref().unwrap_or(&self.model);
-        let source = self.threat.source.as_deref().unwrap_or(&self.model);
+        let mask = self.region.as_deref().unwrap_or(&self.file.model);
+        let source = self.threat.source.as_deref().unwrap_or(&self.file.model);
         for output in self.picture.iter().chain([&self.out]).filter(|output| !output.is_dir()) {
-            file::check_not_among(output, &[&self.model, &self.data.data, mask, source])?;
+            file::check_not_among(output, &[&self.file.model, &self.data.data, mask, source])?;
         }
         self.picture.iter().try_for_each(|path| file::check_writable(path))?;
         if self.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {

@@ -122,7 +122,14 @@ impl<T> Row<T> {
 
 /// Prints a result as JSON or as text.
 pub fn print(global: &Global, result: &(impl Serialize + Display)) -> Result<()> {
-    let text = if global.json { serde_json::to_string_pretty(result)? } else { result.to_string() };
+    print_text(&if global.json {
+        serde_json::to_string_pretty(result)?
+    } else {
+        result.to_string()
+    })
+}
+
+pub fn print_text(text: &str) -> Result<()> {
     match writeln!(std::io::stdout(), "{}", text.trim_end()) {
         // The reader has seen enough, as `head` does.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

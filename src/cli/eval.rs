@@ -10,7 +10,7 @@ use gibbon::attack::{Attack, Search};
 use gibbon::data::Split;
 use gibbon::evaluate::{ClassResult, Curve, Grade, Grades, Grading, Sign, audit};
 use gibbon::kernel::Precision;
-use gibbon::model::{Model, parse_fraction};
+use gibbon::model::{Model, Norm, parse_fraction};
 use gibbon::network::Network;
 use gibbon::report::audit::Findings;
 use gibbon::report::{audit_page, percent};
@@ -19,17 +19,18 @@ use serde::Serialize;
 
 use crate::console::{Meter, ModelName, Setup, print};
 use crate::flags::{Data, Global};
+use crate::model::{ModelFile, likely_causes};
 use crate::threat::Threat;
 
 #[derive(Args)]
 pub struct Eval {
-    /// A model file
-    model: PathBuf,
+    #[command(flatten)]
+    file: ModelFile,
     /// The attacks to run (default: fgsm, pgd, apgd and a short run of square). All but fgsm take
     /// the first 1,000 images unless --limit is given
     #[arg(long, value_enum, value_delimiter = ',')]
     attack: Vec<Attack>,
-    /// How far noise moves each pixel (default: as the model trained)
+    /// How far noise moves each pixel (default: as the model trained; for ONNX, within epsilon and 0.25)
     #[arg(long, value_parser = parse_fraction)]
     zeta: Option<f32>,
     /// Exit with status 3 if the worst-case accuracy is under this fraction. The default attack is then auto
@@ -123,20 +124,22 @@ struct Report<'a> {
 
 impl Eval {
     pub fn run(self, global: &Global) -> Result<()> {
-        let model = Model::load(&self.model)?;
+        let (model, data) = self.file.open(&self.data, Split::Test)?;
         let (grading, threat) = (self.grading(&model)?, &self.threat);
         if let Some(page) = &self.report {
             file::check_not_among(
                 page,
-                &[&self.model, &self.data.data, threat.source.as_ref().unwrap_or(&self.model)],
+                &[
+                    &self.file.model,
+                    &self.data.data,
+                    threat.source.as_ref().unwrap_or(&self.file.model),
+                ],
             )?;
             file::check_writable(page)?;
         }
-        let source = threat.source.as_ref().map(Model::load).transpose()?;
-        let (kernels, data) = (
-            global.kernels()?.with_precision(threat.precision)?,
-            self.data.load_for(Split::Test, model.architecture().input())?,
-        );
+        let source =
+            threat.source.as_ref().map(|path| self.file.companion(path, &model)).transpose()?;
+        let kernels = global.kernels()?.with_precision(threat.precision)?;
 
         let attacked = source.as_ref().map(|source| Network::new(&kernels, source)).transpose()?;
         let audit = audit(
@@ -148,12 +151,12 @@ impl Eval {
         )?;
         let findings =
             Findings { audit: &audit, grading: &grading, data: &data, transfer: source.is_some() };
-        let setup = self.data.setup(&kernels, Split::Test, &data);
+        let setup = self.data.setup(&kernels, Split::Test, &data).through(&model);
         let report = Report {
             setup: setup
                 .changing(grading.epsilon, grading.zeta, grading.clip, grading.seed)
                 .in_norm(grading.norm),
-            model: ModelName::new(&self.model, &model),
+            model: ModelName::new(&self.file.model, &model),
             source: threat
                 .source
                 .as_ref()
@@ -162,7 +165,11 @@ impl Eval {
             precision: kernels.precision(),
             attacks: grading.attacks.iter().map(|&attack| Effort::new(attack, &grading)).collect(),
             verdict: findings.verdict(),
-            warnings: findings.warnings(),
+            warnings: findings
+                .warnings()
+                .into_iter()
+                .chain(likely_causes(audit.grades.clean().accuracy()))
+                .collect(),
             scores: Scores::from(&audit.grades),
             curve: &audit.curve,
             classes: &audit.classes,
@@ -176,6 +183,7 @@ impl Eval {
             findings,
         };
         print(global, &report)?;
+        report.warnings.iter().for_each(|warning| eprintln!("{warning}"));
         if let Some(path) = &self.report {
             let page = audit_page::render(
                 findings,
@@ -205,8 +213,18 @@ impl Eval {
         };
         let Threat { no_clip, steps, step_size, restarts, seed, batch_size, .. } = self.threat;
         let (norm, epsilon) = self.threat.budget(model)?;
-        let (zeta, iterative_limit) =
-            (self.zeta.unwrap_or(model.radii().1), self.data.limit.or(usual.iterative_limit));
+        // Noise that outgrew the budget would decide the worst case of a model that never saw any.
+        let within = if norm == Norm::L2 {
+            epsilon / (model.architecture().input().size() as f32).sqrt()
+        } else {
+            epsilon
+        };
+        let zeta = self.zeta.unwrap_or(model.radii().1.min(if model.is_imported() {
+            within
+        } else {
+            1.0
+        }));
+        let iterative_limit = self.data.limit.or(usual.iterative_limit);
         let grading = Grading {
             norm,
             epsilon,
@@ -250,6 +268,6 @@ impl Display for Report<'_> {
         let findings = &self.findings;
         writeln!(f, "{}\n{}\n\n{}\n", self.settings(), findings.classes(), findings.curve_title())?;
         writeln!(f, "{}\n\n{}\n", findings.curve(), findings.grades())?;
-        self.verdict.iter().chain(&self.warnings).try_for_each(|line| writeln!(f, "{line}"))
+        self.verdict.iter().try_for_each(|line| writeln!(f, "{line}"))
     }
 }

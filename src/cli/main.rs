@@ -21,11 +21,13 @@ mod tune;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 /// Train and attack image classifiers on any GPU, with no CUDA and no Python
 #[derive(Parser)]
 #[command(name = "gibbon", version)]
+#[command(after_help = examples(&["demo", "train --out model.safetensors", "eval model.safetensors"]))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -36,37 +38,66 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show the side effect of adversarial training, and its cure, on the built-in sample
+    #[command(after_help = examples(&["demo --out gibbon-demo"]))]
     Demo(demo::Demo),
     /// Train a model
     #[command(allow_negative_numbers = true)]
+    #[command(after_help = examples(&["train --method mixed --out model.safetensors", "train --data photos --resize 32 --arch small --method standard --out own.safetensors --resume"]))]
     Train(train::Train),
     /// Grade a model on clean, noisy and attacked images
     #[command(allow_negative_numbers = true)]
+    #[command(after_help = examples(&["eval model.safetensors --report audit.html", "eval model.onnx --data photos --epsilon 8/255 --mean 0.5 --std 0.5 --fail-under 0.4"]))]
     Eval(eval::Eval),
     /// Make and save adversarial or distorted images
     #[command(allow_negative_numbers = true)]
+    #[command(after_help = examples(&["attack model.safetensors --attack apgd --limit 100 --out attacked.npz", "attack model.safetensors --attack cw --target next --limit 10 --out pictures"]))]
     Attack(attack::AttackCommand),
     /// Give the class, confidence and logits for each image
+    #[command(after_help = examples(&["predict model.safetensors --data digit.png", "predict model.onnx --data photos --json"]))]
     Predict(predict::Predict),
     /// Tell adversarial inputs from benign ones, by comparing two models
     #[command(subcommand)]
+    #[command(after_help = examples(&["detect fit model.safetensors --out guard.safetensors", "detect run guard.safetensors --data attacked.npz"]))]
     Detect(detect::Detect),
     /// Train and grade a grid of models, many at once
     #[command(allow_negative_numbers = true)]
-    Sweep(sweep::SweepCommand),
+    #[command(after_help = examples(&["sweep --alpha 0:1:0.1 --beta 0,0.1 --seed 0:2 --out grid", "sweep --merge --out grid"]))]
+    Sweep(Box<sweep::SweepCommand>),
     /// Run a paper's experiments, beside its published figures
     #[command(subcommand)]
+    #[command(after_help = examples(&["reproduce noise --out noise", "reproduce noise --scale full --grids --shard 0/4 --out noise"]))]
     Reproduce(reproduce::Reproduce),
     /// Write a model as ONNX, for other tools
+    #[command(after_help = examples(&["export model.safetensors --out model.onnx"]))]
     Export(export::Export),
     /// List the GPUs, best first
     Adapters,
     /// Check every kernel against the CPU reference
     Verify,
     /// Check, then time, the kernels and whole steps
+    #[command(after_help = examples(&["bench --only mixed-50 --profile"]))]
     Bench(bench::Bench),
     /// Find and save the fastest kernel variants for this GPU
+    #[command(after_help = examples(&["tune --precision f16"]))]
     Tune(tune::Tune),
+    /// Print a script that completes gibbon's commands and flags in your shell
+    #[command(after_help = examples(&["completions bash > ~/.local/share/bash-completion/completions/gibbon"]))]
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+}
+
+fn examples(commands: &[&str]) -> String {
+    commands
+        .iter()
+        .fold("Examples:".to_owned(), |text, command| format!("{text}\n  gibbon {command}"))
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "gibbon", &mut script);
+    console::print_text(&String::from_utf8(script)?)
 }
 
 fn main() -> ExitCode {
@@ -90,6 +121,7 @@ fn main() -> ExitCode {
         Command::Reproduce(reproduce) => reproduce.run(&global),
         Command::Sweep(sweep) => sweep.run(&global),
         Command::Export(export) => export.run(&global),
+        Command::Completions { shell } => print_completions(shell),
         Command::Adapters => machine::adapters(&global),
         Command::Verify => machine::verify(&global),
         Command::Tune(tune) => tune.run(&global),

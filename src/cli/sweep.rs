@@ -22,9 +22,16 @@ use crate::{Cli, Command};
 
 /// The grid has a list for each of these flags of `train`.
 fn give_way(flag: Arg) -> Arg {
-    let listed = ["alpha", "beta", "epsilon", "zeta", "learning_rate", "seed"];
-    match listed.iter().position(|name| flag.get_id() == name) {
-        Some(place) => flag.long(["α", "β", "ε", "ζ", "η", "σ"][place]).hide(true),
+    let listed = [
+        ("alpha", "one-alpha"),
+        ("beta", "one-beta"),
+        ("epsilon", "one-epsilon"),
+        ("zeta", "one-zeta"),
+        ("learning_rate", "one-rate"),
+        ("seed", "one-seed"),
+    ];
+    match listed.iter().position(|(name, _)| flag.get_id() == name) {
+        Some(place) => flag.long(listed[place].1).hide(true),
         None => flag,
     }
 }

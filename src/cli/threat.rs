@@ -29,7 +29,7 @@ pub struct Threat {
     /// The starts of a random attack. An image must survive them all
     #[arg(long, default_value_t = 1)]
     pub restarts: usize,
-    /// Make the images on this other model, which must take pixels in [0, 1]: a transfer attack
+    /// Make the images on this other model: a transfer attack. --mean and --std don't apply to it
     #[arg(long, value_name = "MODEL")]
     pub source: Option<PathBuf>,
     /// Decides noise, random starts and random targets
@@ -48,11 +48,12 @@ impl Threat {
     pub fn budget(&self, model: &Model) -> Result<(Norm, f32)> {
         let trained = model.training.as_ref().map_or(Norm::Linf, |it| it.norm);
         let norm = self.norm.unwrap_or(trained);
+        let epsilon = model.epsilon_or(self.epsilon)?;
         if self.epsilon.is_none() && norm != trained {
             bail!(Error::Setting(format!(
                 "the model's own ε is in {trained}, so {norm} needs --epsilon"
             )));
         }
-        Ok((norm, self.epsilon.unwrap_or(model.radii().0)))
+        Ok((norm, epsilon))
     }
 }

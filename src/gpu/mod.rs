@@ -46,14 +46,22 @@ impl Gpu {
 
     /// Opens the adapter with this index in [`adapters`], or the first whose description contains
     /// this text. `None` takes the best.
+    ///
+    /// With `GIBBON_BASELINE` set, the device gets WebGPU's default limits and no optional feature,
+    /// like the least capable adapter.
     pub fn open(wanted: Option<&str>) -> Result<Self> {
         let adapter = adapter::select(wanted)?;
-        let matrix_side = adapter::matrix_side(&adapter);
+        let baseline = std::env::var_os("GIBBON_BASELINE").is_some_and(|it| !it.is_empty());
+        let matrix_side = adapter::matrix_side(&adapter).filter(|_| !baseline);
         let mut useful = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
         useful.set(adapter::MATRIX_FEATURES, matrix_side.is_some());
         let descriptor = wgpu::DeviceDescriptor {
-            required_features: adapter.features() & useful,
-            required_limits: adapter.limits(),
+            required_features: if baseline {
+                Features::empty()
+            } else {
+                adapter.features() & useful
+            },
+            required_limits: if baseline { wgpu::Limits::defaults() } else { adapter.limits() },
             // SAFETY: the only one asked for is cooperative matrices, and no shader uses them
             // unless the caller chooses f16.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
@@ -63,7 +71,7 @@ impl Gpu {
             pollster::block_on(adapter.request_device(&descriptor)).map_err(device_error)?;
         let gpu = Self { matrix_side, ..Self::from_device(device, queue) };
         let fault = gpu.fault.clone();
-        gpu.device.on_uncaptured_error(Arc::new(move |error| _ = fault.set(one_line(error))));
+        gpu.device.on_uncaptured_error(Arc::new(move |error| _ = fault.set(describe(error))));
         let fault = gpu.fault.clone();
         gpu.device.set_device_lost_callback(move |_, cause| {
             _ = fault.set(format!("the device was lost ({})", one_line(cause)));
@@ -139,4 +147,20 @@ impl Gpu {
 
 fn device_error(cause: impl std::fmt::Display) -> Error {
     Error::Device(one_line(cause))
+}
+
+fn describe(error: wgpu::Error) -> String {
+    match error {
+        wgpu::Error::OutOfMemory { .. } => {
+            "it is out of memory, so use a smaller batch size or network".to_owned()
+        }
+        other => one_line(other),
+    }
+}
+
+#[cfg(test)]
+impl Gpu {
+    pub(crate) fn lose_the_device(&self) {
+        self.device.destroy();
+    }
 }

@@ -15,7 +15,9 @@ pub use layers::{
 pub use network::{Backward, Net};
 pub use pointwise::{curve, curve_gradient, rearrange, rearrange_gradient, scale, scale_gradient};
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
-pub use steps::{Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random};
+pub use steps::{
+    Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random, ratio,
+};
 
 /// `f32` values as `f64`.
 pub fn widen(values: &[f32]) -> Vec<f64> {

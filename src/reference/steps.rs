@@ -27,6 +27,25 @@ pub fn divergence(clean: &[f64], changed: &[f64]) -> (f64, [Vec<f64>; 2]) {
     (value, [for_clean, q.iter().zip(&p).map(|(q, p)| q - p).collect()])
 }
 
+/// The rival's lead over the label, as a share of the spread of the four best logits, and its
+/// gradient times that spread.
+pub fn ratio(logits: &[f64], label: usize, rival: usize) -> (f64, Vec<f64>) {
+    let mut order: Vec<_> = (0..logits.len()).collect();
+    order.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+    let spread = [(order[0], 1.0), (order[2], -0.5), (order[3], -0.5)];
+    let value = (logits[rival] - logits[label])
+        / spread.iter().map(|&(class, weight)| weight * logits[class]).sum::<f64>();
+    let mut gradient = vec![0.0; logits.len()];
+    for (class, slope) in spread
+        .map(|(class, weight)| (class, -value * weight))
+        .into_iter()
+        .chain([(rival, 1.0), (label, -1.0)])
+    {
+        gradient[class] += slope;
+    }
+    (value, gradient)
+}
+
 /// The best wrong logit minus the label's.
 pub fn margin(logits: &[f64], label: usize) -> f64 {
     largest(&without(logits, label)) - logits[label]

@@ -77,7 +77,7 @@ impl Findings<'_> {
         self.audit
             .signs
             .iter()
-            .map(|sign| format!("Sign of masked gradients: {}", describe(sign)))
+            .map(|sign| format!("warning: a sign of masked gradients. {}", describe(sign)))
             .collect()
     }
 

@@ -175,3 +175,45 @@ fn restore(
         histories: vec![History { epochs, current, best: best_epoch.zip(parts.pop()) }],
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::data::Split;
+    use crate::gpu::Gpu;
+    use crate::model::Description;
+    use crate::{Progress, train::train};
+
+    #[test]
+    fn a_lost_device_is_named_and_the_checkpoint_carries_on() -> Parsed<()> {
+        let (folder, data) = (tempfile::tempdir()?, Dataset::sample(Split::Train)?.first(100)?);
+        let architecture = Architecture::new(&Description::open("mlp")?, data.shape(), 10)?;
+        let training = Training { epochs: 3, ..Training::default() };
+        let (path, stop) = (&folder.path().join("checkpoint"), &AtomicBool::new(false));
+        let run = |gpu: &Gpu, observer: Observer| {
+            let checkpoints = Checkpoints { path, interval: Duration::ZERO, stop };
+            train_with_checkpoints(
+                &Kernels::new(gpu),
+                &architecture,
+                &data,
+                &training,
+                checkpoints,
+                observer,
+            )
+        };
+        let (doomed, spare) = (Gpu::new()?, Gpu::new()?);
+        let failed = run(&doomed, &mut |progress| {
+            if let Progress::Training { epoch: 2, .. } = progress {
+                doomed.lose_the_device();
+            }
+        });
+        assert!(
+            matches!(&failed, Err(Error::Device(cause)) if cause.contains("lost")),
+            "{failed:?}"
+        );
+        let resumed = run(&spare, &mut |_| {})?;
+        let unbroken = train(&Kernels::new(&spare), &architecture, &data, &training, &mut |_| {})?;
+        assert!(resumed.resumed_from_step == 2 && resumed.model == unbroken.model);
+        Ok(())
+    }
+}

@@ -16,7 +16,7 @@ const USUAL_IMAGES: usize = 1000;
 const PGD_STEPS: usize = 20;
 /// Robustness has collapsed when it falls to half of its best, if that was at least this.
 const WORTH_LOSING: f64 = 0.2;
-/// So has a model that gives this share of the images one class, when the labels don't.
+/// A model has learnt nothing if it gives this share of the images one class, when the labels don't.
 const ONE_CLASS: f64 = 0.98;
 
 /// How a model did on the images that training doesn't see.
@@ -26,7 +26,10 @@ pub struct HeldOut {
     pub clean: f64,
     /// The share that also survive 20 steps of PGD at the full ε.
     pub pgd: f64,
-    /// Whether that has fallen to half of its best, or the model gives nearly all of them one class.
+    /// Whether it gives nearly all of them one class.
+    pub one_class: bool,
+    /// Whether it has lost half of its best accuracy under PGD, or has fallen back to one class, or
+    /// ends the run there.
     pub collapsed: bool,
 }
 
@@ -79,14 +82,15 @@ impl Watch {
         let (clean, pgd, epoch) =
             (grades.clean().accuracy(), grades.worst().accuracy(), history.epochs.len());
         let labels: Vec<_> = self.0.labels()?.iter().map(|&label| label as usize).collect();
-        let constant = is_nearly_constant(&grades.clean().answers) && !is_nearly_constant(&labels);
+        let one_class = is_nearly_constant(&grades.clean().answers) && !is_nearly_constant(&labels);
         let best = history.best.as_ref().and_then(|(epoch, _)| history.epochs[epoch - 1].held_out);
-        let collapsed =
-            constant || best.is_some_and(|best| best.pgd >= WORTH_LOSING && pgd <= best.pgd / 2.0);
+        let learnt = best.filter(|best| !best.one_class);
+        let collapsed = (one_class && (learnt.is_some() || epoch == training.epochs))
+            || learnt.is_some_and(|best| best.pgd >= WORTH_LOSING && pgd <= best.pgd / 2.0);
 
         // A constant answer survives every attack, but it is no model.
-        let rank = |it: HeldOut| (!it.collapsed, it.pgd, it.clean);
-        let held_out = HeldOut { clean, pgd, collapsed };
+        let rank = |it: HeldOut| (!it.one_class, it.pgd, it.clean);
+        let held_out = HeldOut { clean, pgd, one_class, collapsed };
         if best.is_none_or(|best| rank(held_out) >= rank(best)) {
             history.best = Some((epoch, model));
         }

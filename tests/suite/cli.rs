@@ -24,10 +24,17 @@ impl Shell {
     }
 
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_gibbon"));
+        self.process(words).into()
+    }
+
+    pub fn process(&self, words: &str) -> std::process::Command {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_gibbon"));
         command.args(words.split(' ')).current_dir(&self.0).env("GIBBON_CACHE", self.path("cache"));
         // No test may reach the real mirrors.
-        command.env("GIBBON_MNIST_MIRRORS", "").env_remove("GIBBON_ADAPTER");
+        command
+            .env("GIBBON_MNIST_MIRRORS", "")
+            .env("GIBBON_FASHION_MNIST_MIRRORS", "")
+            .env_remove("GIBBON_ADAPTER");
         command
     }
 

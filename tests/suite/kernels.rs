@@ -1,14 +1,17 @@
 //! Every kernel variant against the reference, and through naga's three back ends.
 
 use gibbon::Shape;
+use gibbon::attack::{Attack, Norm, Recipe, craft};
 use gibbon::bench::cases;
 use gibbon::gpu::Gpu;
 use gibbon::kernel::{Batch, Kernels, Noise, Output, Precision, Rule, Schedule};
-use gibbon::model::{Convolution, Window};
+use gibbon::model::{Architecture, Convolution, Description, Method, Training, Window};
+use gibbon::network::Network;
+use gibbon::train::train;
 use naga::back::{hlsl, msl, spv};
 use naga::valid::{Capabilities, ValidationFlags, Validator};
 
-use crate::support::{Outcome, assert_refused, kernels};
+use crate::support::{Outcome, assert_refused, kernels, tiny_problem};
 
 /// Runs the case table on a device of its own, and returns the shaders that it compiled.
 fn check_cases(choose: fn(&Kernels) -> bool) -> Outcome<Vec<String>> {
@@ -67,6 +70,34 @@ fn the_adapters_own_schedule_matches_the_reference_and_translates() -> Outcome {
 #[test]
 fn the_portable_schedule_matches_the_reference_and_translates() -> Outcome {
     let shaders = check_cases(|kernels| kernels.schedule() == Schedule::Portable)?;
+    shaders.iter().try_for_each(|source| to_every_language(source))
+}
+
+#[test]
+fn the_shaders_of_every_attack_and_method_translate() -> Outcome {
+    let (kernels, (architecture, data)) = (Kernels::new(&Gpu::new()?), tiny_problem(4)?);
+    let architecture = Architecture::new(&Description::open("mlp")?, architecture.input(), 4)?;
+    let training = Training {
+        method: Method::Trades,
+        epsilon: 0.01,
+        learning_rate: 0.01,
+        ..Training::default()
+    };
+    let network = Network::new(
+        &kernels,
+        &train(&kernels, &architecture, &data, &training, &mut |_| {})?.model,
+    )?;
+    for (attack, norm) in Attack::ALL.into_iter().flat_map(|it| [(it, Norm::Linf), (it, Norm::L2)])
+    {
+        craft(
+            &network,
+            &data,
+            &Recipe { norm, ..Recipe::new(attack.within(1.0, Some(3), None)) },
+            &mut |_| {},
+        )?;
+    }
+    let shaders = kernels.gpu().compiled_shaders();
+    assert_eq!(shaders.iter().filter(|source| source.contains("fn advance(")).count(), 12);
     shaders.iter().try_for_each(|source| to_every_language(source))
 }
 

@@ -6,11 +6,18 @@ mod audit;
 mod cli;
 #[cfg(feature = "cli")]
 mod cli_attack;
+#[cfg(feature = "cli")]
+mod cli_audit;
 mod data;
 mod detector;
 #[cfg(feature = "cli")]
 mod download;
+#[cfg(all(feature = "cli", unix))]
+mod faults;
+#[cfg(feature = "cli")]
+mod formats;
 mod kernels;
+mod layout;
 mod lbfgs;
 mod linear;
 mod models;
@@ -20,6 +27,7 @@ mod plans;
 mod readers;
 mod reference;
 mod robust_training;
+mod shapes;
 mod support;
 #[cfg(feature = "cli")]
 mod sweep;

@@ -1,12 +1,14 @@
 //! For each operation: its inputs, its plan, and what the reference expects of it.
 
 mod rule;
+mod searches;
 mod steps;
 mod unweighted;
 
 pub(super) use rule::Fusion;
 use rule::{indices, output, sink};
-use steps::{adam, add_noise, ascend, gather, lbfgs, score};
+pub(super) use searches::SearchTrial;
+use steps::{adam, add_noise, ascend, gather, score};
 pub(super) use unweighted::Unweighted;
 
 use super::rig::{At, Kind, Rig, Tensor};
@@ -50,10 +52,7 @@ pub(super) enum Trial {
         soft: bool,
     },
     SqueezeGradient(Shape, Squeezer),
-    Lbfgs {
-        size: usize,
-        region: bool,
-    },
+    Search(SearchTrial, Shape),
     Noise {
         size: usize,
         noise: Noise,
@@ -175,7 +174,7 @@ impl Trial {
                     &sink,
                 )
             }
-            Self::Lbfgs { size, region } => lbfgs(kernels, rig, size, region),
+            Self::Search(trial, shape) => trial.prepare(kernels, rig, shape),
             Self::Adam(size) => adam(kernels, rig, size),
             Self::Noise { size, noise, clip } => add_noise(kernels, rig, size, noise, clip),
             Self::Ascend { size, stop, clip, descend } => {

@@ -1,13 +1,12 @@
 //! The trials of losses, optimisers and changes to images.
 
-use super::{Fusion, parameters, sink};
+use super::{Fusion, sink};
 use crate::bench::rig::{At, Kind, Rig, Tensor};
 use crate::gpu::Plan;
 use crate::kernel::{
-    Aim, Ascent, Ball, Gathered, Kernels, Loss, Moments, Noise, Output, Purpose, Scores, Searches,
-    Shard, Technique, Terms, Trials,
+    Ascent, Ball, Gathered, Kernels, Loss, Moments, Noise, Purpose, Scores, Shard,
 };
-use crate::model::{Convolution, Norm};
+use crate::model::Norm;
 use crate::{Result, Shape, reference};
 
 pub(super) fn score(
@@ -157,57 +156,6 @@ pub(super) fn ascend(
         stop,
     };
     kernels.ascend(batch, centres.ball(&images), ascent)
-}
-
-/// On a linear loss the optimum is known: the gradient over −2λ, cut to the box.
-pub(super) fn lbfgs(kernels: &Kernels, rig: &mut Rig, size: usize, region: bool) -> Result<Plan> {
-    const LAMBDA: f32 = 0.8;
-    let (batch, linear) = (rig.batch, Convolution::matmul(size, 1));
-    let (originals, weights) = (rig.floats(batch, size, [0.0, 1.0])?, parameters(rig, &linear)?);
-    let mut element = (0..size).cycle();
-    let gradient = rig.filled(Kind::Float, batch, size, |_, at| {
-        weights.at(at)[element.next().unwrap_or_default()]
-    })?;
-    let reach: Vec<_> = (0..size).map(|element| f32::from(!region || element % 3 > 0)).collect();
-    let images = rig.filled(Kind::Float, batch, size, |_, at| {
-        originals.at(at)[element.next().unwrap_or_default()]
-    })?;
-    rig.expect(&images, |at| {
-        let moved = |i: usize| {
-            originals.at(at)[i] - f64::from(reach[i] / (2.0 * LAMBDA)) * weights.at(at)[i]
-        };
-        (0..size).map(|i| moved(i).clamp(0.0, 1.0)).collect()
-    });
-
-    let losses = rig.gpu.zeros(batch.values(1))?;
-    let technique =
-        Technique::Lbfgs { aim: Aim::Lambda, lambda: LAMBDA, losses: vec![losses.clone()] };
-    let region = region.then(|| rig.gpu.upload(&reach)).transpose()?;
-    let terms = Terms {
-        shape: Shape::flat(size),
-        norm: Norm::L2,
-        radius: None,
-        clip: true,
-        region,
-        turns: 6,
-        enough: 0.0,
-        persists: false,
-    };
-    let searches = Searches::new(&rig.gpu, batch, technique, terms)?;
-    let trials = Trials {
-        originals: &originals.buffer,
-        images: &images.buffer,
-        gradient: &gradient.buffer,
-        phase: (0, 1),
-    };
-    let turn = kernels.exact().convolve(
-        &linear,
-        batch,
-        &images.buffer,
-        &weights.buffer,
-        &Output::plain(&losses),
-    )?;
-    Ok(turn.then(kernels.advance(batch, &searches, trials)?).repeated(6))
 }
 
 /// Draws from two shards, with a period shorter than the batch.

@@ -1,0 +1,85 @@
+//! A file of each released format, which every later version must open. Never regenerate these:
+//! a new version of a format gets a new folder beside `v1`.
+
+use serde_json::Value;
+
+use crate::cli::Shell;
+use crate::support::{Outcome, fixture};
+
+/// What the model and the checkpoint were trained with.
+const TRAIN: &str = "train --data images.csv --arch layers.toml --method pgd --steps 2 --epsilon 0.05 --epochs 8 --batch-size 16 --learning-rate 0.02";
+
+fn with_version_1() -> Outcome<Shell> {
+    let shell = Shell::with_model()?;
+    for folder in ["", "sweep", "sweep/cells"] {
+        std::fs::create_dir_all(shell.path(folder))?;
+        for entry in
+            fixture("v1").join(folder).read_dir()?.flatten().filter(|it| it.path().is_file())
+        {
+            std::fs::copy(entry.path(), shell.path(folder).join(entry.file_name()))?;
+        }
+    }
+    Ok(shell)
+}
+
+/// The rows have the numbers and words that they had in `file`.
+fn assert_as_recorded(shell: &Shell, file: &str, rows: &Value) -> Outcome {
+    fn alike(then: &Value, now: &Value) -> bool {
+        match (then, now) {
+            (Value::Object(then), _) => then.iter().all(|(key, value)| alike(value, &now[key])),
+            (Value::Array(then), _) => {
+                then.iter().enumerate().all(|(index, value)| alike(value, &now[index]))
+            }
+            (Value::Number(then), Value::Number(now)) => {
+                then.as_f64().zip(now.as_f64()).is_some_and(|(a, b)| (a - b).abs() < 1e-3)
+            }
+            _ => then == now,
+        }
+    }
+    let recorded: Value = serde_json::from_slice(&std::fs::read(shell.path(file))?)?;
+    assert!(recorded[0].is_object() && alike(&recorded, rows), "{file}: {rows}");
+    Ok(())
+}
+
+#[test]
+fn a_model_a_detector_and_a_sweep_give_what_they_gave() -> Outcome {
+    let shell = with_version_1()?;
+    let predicted = shell.json("predict model.safetensors --data images.csv --limit 4")?;
+    assert_as_recorded(&shell, "predictions.json", &predicted["predictions"])?;
+    let judged = shell.json("detect run detector.safetensors --data images.csv --limit 4")?;
+    assert_as_recorded(&shell, "verdicts.json", &judged["verdicts"])?;
+    assert_as_recorded(&shell, "cells.json", &shell.json("sweep --merge --out sweep")?["cells"])
+}
+
+#[test]
+fn a_checkpoint_carries_on() -> Outcome {
+    let shell = with_version_1()?;
+    let report = shell.json(&format!("{TRAIN} --out resumed --resume"))?;
+    assert!(
+        report["resumed_from_step"].as_u64() > Some(0)
+            && report["epochs"][7]["held_out"]["clean"].as_f64() > Some(0.8)
+    );
+    assert!(!shell.path("resumed.checkpoint").exists());
+    Ok(())
+}
+
+#[test]
+fn a_newer_version_of_each_is_refused_by_name() -> Outcome {
+    let cell = "sweep/cells/alpha0_beta0.1_epsilon0.25_zeta0.25_rate0.01_seed0.json";
+    for (file, command, name) in [
+        ("model.safetensors", "predict model.safetensors --data images.csv", "model"),
+        ("detector.safetensors", "detect run detector.safetensors --data images.csv", "detector"),
+        ("resumed.checkpoint", &format!("{TRAIN} --out resumed --resume"), "checkpoint"),
+        ("sweep/sweep.json", "sweep --merge --out sweep", "sweep"),
+        (cell, "sweep --merge --out sweep", "sweep cell"),
+    ] {
+        let shell = with_version_1()?;
+        let mut bytes = std::fs::read(shell.path(file))?;
+        let key = bytes.windows(14).position(|it| it == b"format_version").ok_or("no version")?;
+        *bytes[key..].iter_mut().find(|it| it.is_ascii_digit()).ok_or("no digit")? = b'9';
+        std::fs::write(shell.path(file), bytes)?;
+        std::fs::create_dir(shell.path("cache"))?;
+        shell.assert_fails(command, 1, &format!("{name} format 9 is newer than 1: upgrade gibbon"));
+    }
+    Ok(())
+}
