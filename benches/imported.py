@@ -64,7 +64,7 @@ def compare(name: str, options: argparse.Namespace, device: str, folder: Path) -
 
     theirs = [0.0, 0.0]
     for layout in (torch.contiguous_format, torch.channels_last):
-        network, images = network.to(memory_format=layout), images.contiguous(memory_format=layout)  # type: ignore[call-overload]
+        network, images = network.to(memory_format=layout), images.contiguous(memory_format=layout)
         works = [
             functools.partial(network, images),
             functools.partial(pgd, network, images[:attacked], labels[:attacked], steps),

@@ -43,7 +43,7 @@ impl Model {
         images: impl FnOnce() -> Result<Option<Shape>, E>,
     ) -> Result<Self, E> {
         let path = path.as_ref();
-        if !path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx")) {
+        if !names_onnx(path) {
             return Ok(container::load(path, Self::decode)?);
         }
         let in_file = |cause| Error::file(path, cause);
@@ -58,8 +58,10 @@ impl Model {
     }
 
     /// Writes the model, whole or not at all. The same model always gives the same bytes.
+    /// A name that ends in `.onnx` gets [`Model::export`]'s file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        container::save(path.as_ref(), self.encode())
+        let path = path.as_ref();
+        container::save(path, if names_onnx(path) { onnx::export(self) } else { self.encode() })
     }
 
     pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
@@ -109,6 +111,10 @@ impl Model {
         let parameters = matrices.collect();
         Self::new(architecture, parameters)
     }
+}
+
+fn names_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx"))
 }
 
 /// The shape of what one output of a layer sees, and PyTorch's shape for all its weights.

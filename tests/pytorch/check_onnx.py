@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import torch
-from check_model import read_idx
+from check_model import FGSM_TOLERANCE, read_idx
 from networks import FromOnnx, random_network, resnet18
 from onnx import helper, numpy_helper
 from onnx_cases import expect, expect_as_pytorch, export, run
@@ -29,6 +29,15 @@ PUBLISHED = {
     "lenet-opset10": (982, []),
     "cntk-same-upper": (984, []),
 }
+# Correct answers under PyTorch's attacks, as (model, attack, its flags, images, correct).
+ATTACKED = [
+    ("lenet-standard", "fgsm", "--epsilon 0.1", 1000, 776),
+    # In f64. In f32 PyTorch leaves 9, because the softmax of 7 images rounds to 1 and hides their gradient.
+    ("lenet-standard", "fgsm", "--epsilon 0.3", 1000, 2),
+    ("lenet-robust", "fgsm", "--epsilon 0.1", 1000, 971),
+    ("lenet-robust", "fgsm", "--epsilon 0.3", 1000, 960),
+    ("lenet-robust", "bim", "--epsilon 0.3 --steps 40 --step-size 0.01", 200, 185),
+]
 # No classifier has these: they mix the images of a batch, treat them differently, or work on bytes.
 REFUSED = {
     **{f"flatten_{axis}": "Flatten node" for axis in ("axis0", "axis2", "axis3")},
@@ -90,6 +99,16 @@ def check_published(options: argparse.Namespace, folder: Path) -> None:
         expect_as_pytorch(path, (0.9 * digits + 0.1 * torch.rand_like(digits)).numpy(), FromOnnx(path))
 
 
+def check_attacks(options: argparse.Namespace) -> None:
+    for name, attack, flags, images, expected in ATTACKED:
+        words = [options.models / f"{name}.onnx", "--data", options.data, "--limit", str(images), *flags.split()]
+        graded = json.loads(subprocess.check_output([options.gibbon, "eval", *words, "--attack", attack, "--json"]))
+        correct = round(images * graded["accuracy"][attack])
+        print(f"{name}, {attack} {flags}: {correct} of {images} correct, and {expected} in PyTorch", flush=True)
+        if abs(correct - expected) > FGSM_TOLERANCE * images:
+            raise SystemExit("gibbon and PyTorch disagree")
+
+
 def check_exports(folder: Path) -> None:
     errors = {}
     for path in (folder / "exports").iterdir():
@@ -114,6 +133,7 @@ def main() -> None:
         folder = Path(shutil.copytree(ROOT / "tests/fixtures/onnx", Path(name) / "cases"))
         (folder / "exports").mkdir()
         check_published(options, folder)
+        check_attacks(options)
         write_conformance(options.models / "onnx-conformance", folder)
         write_networks(options.networks, folder)
         test = (

@@ -89,6 +89,11 @@ def inputs() -> None:
     g = Graph(["n", 3, "h", "w"], 18)
     x = g("Squeeze", g("GlobalAveragePool", g("Conv", "x", g.weights(3, 3, 2, 2))), [2, 3])
     save("any-size", g, x, (3, 5, 4), "conv1 pool1", output=g("LogSoftmax", x))
+    g = Graph(["n", 6, 2, 3], 13)
+    save("many-channels", g, g.dense(g("Conv", "x", g.weights(2, 6, 2, 2)), 4), (6, 2, 3), "conv1 fc1")
+    g = Graph(["n", 1, 6, 5], 13)
+    x = g("ReduceMean", g("Transpose", "x", perm=[0, 1, 3, 2]), axes=[3])
+    save("column-means", g, g.dense(x, 5), (1, 6, 5), "gather1 pool1 fc1")
     g = Graph([1, 1, 2, 2], 13)
     save("side-file", g, g.dense("x", 4), (1, 2, 2), "fc1")
 

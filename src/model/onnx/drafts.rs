@@ -33,7 +33,7 @@ impl Drafts {
     }
 
     /// Checks a layer against its input, and gives the tensor that it makes.
-    pub(in crate::model) fn push(
+    pub fn push(
         &mut self,
         kind: Kind,
         inputs: &[usize],

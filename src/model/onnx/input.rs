@@ -8,7 +8,7 @@ use super::quoted;
 use crate::Shape;
 use crate::container::Parsed;
 
-/// No picture has more channels than this, so a longer axis is a side.
+/// No picture has more channels than this, so a longer axis is probably a side.
 const MOST_COLOURS: usize = 4;
 
 /// The order of an image's values in an ONNX model's input.
@@ -38,6 +38,12 @@ pub struct Reading {
     pub sides: Vec<usize>,
 }
 
+impl Reading {
+    pub fn is_picture(&self) -> bool {
+        self.shape.channels <= MOST_COLOURS
+    }
+}
+
 impl Input {
     pub(super) fn new(declared: &ValueInfo) -> Parsed<Self> {
         let name = quoted(&declared.name);
@@ -65,7 +71,7 @@ impl Input {
         self.sides.len() == 1 || self.sides.contains(&None)
     }
 
-    /// The readings that fit both the declaration and `images`, if those are known.
+    /// The readings that fit both the declaration and `images`, if those are known. Pictures come first.
     pub(super) fn readings(
         &self,
         layout: Option<Layout>,
@@ -95,10 +101,7 @@ impl Input {
         if let (true, Some(shape)) = (readings.is_empty(), images) {
             return Err(format!("the input {self} cannot take {shape} images").into());
         }
-        let picture = |reading: &Reading| reading.shape.channels <= MOST_COLOURS;
-        if readings.iter().any(picture) {
-            readings.retain(picture);
-        }
+        readings.sort_by_key(|reading| !reading.is_picture());
         // With one channel or one pixel, the two orders are the same.
         readings.dedup_by(|a, b| {
             let Shape { channels, .. } = a.shape;

@@ -27,37 +27,50 @@ mod moves;
 mod node;
 mod proto;
 mod value;
+mod windows;
 
 pub(super) use export::export;
 pub(super) use file::File;
 pub use input::Layout;
 
-use super::{Model, Operation};
+use super::Model;
+use super::kind::{Kind, Pool};
 use crate::Shape;
 use crate::container::Parsed;
 
 /// The model for images of this shape. Where the channels might lie on either side, the right
 /// reading is the one that gives a convolution its image as it is.
 pub(super) fn import(file: &File, layout: Option<Layout>, images: Option<Shape>) -> Parsed<Model> {
-    let (mut models, mut refusal) = (Vec::new(), None);
+    let (mut best, mut refusal, mut tied) = (None, None, false);
     for reading in file.input.readings(layout, images)? {
+        let oddness = (!reading.is_picture(), !matches!(reading.shape.channels, 1 | 3));
+        if best.as_ref().is_some_and(|(least, _)| *least < (false, oddness)) {
+            continue;
+        }
         match graph::lower(file, &reading) {
-            Ok(model) => models.push(model),
+            Ok(model) => {
+                let strain = (!sees_image_as_it_is(&model), oddness);
+                tied = best.as_ref().is_some_and(|(least, _)| *least == strain);
+                best = best.filter(|(least, _)| *least < strain).or(Some((strain, model)));
+            }
             Err(cause) => refusal = refusal.or(Some(cause)),
         }
     }
-    let strain = |model: &Model| {
-        let layers = model.architecture().layers().iter();
-        let moves = layers.filter(|layer| matches!(layer.operation, Operation::Rearrange(_)));
-        (moves.count(), !matches!(model.architecture().input().channels, 1 | 3))
+    let input = &file.input;
+    require!(!tied, "the input {input} could have its channels first or last: give --input-layout");
+    best.map(|(_, model)| model).ok_or_else(|| refusal.unwrap_or("the input has no layout".into()))
+}
+
+/// Whether a window slides over the image before anything has had to move its values.
+fn sees_image_as_it_is(model: &Model) -> bool {
+    let verdict = |kind: &Kind| match kind {
+        Kind::Conv { .. } | Kind::MaxPool(_) | Kind::AveragePool(Pool { kernel: Some(_), .. }) => {
+            Some(true)
+        }
+        Kind::Gather { .. } | Kind::Dense { .. } | Kind::AveragePool(_) => Some(false),
+        _ => None,
     };
-    models.sort_by_key(strain);
-    require!(
-        !matches!(&models[..], [first, second] if strain(first) == strain(second)),
-        "the input {} could have its channels first or last: give --input-layout",
-        file.input
-    );
-    models.into_iter().next().ok_or_else(|| refusal.unwrap_or("the input has no layout".into()))
+    model.architecture().description().layers.iter().find_map(|it| verdict(&it.kind)) == Some(true)
 }
 
 /// A name from the file, made fit for a one-line message.

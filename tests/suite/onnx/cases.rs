@@ -85,6 +85,9 @@ fn check(path: &Path, exports: &Path) -> Outcome<String> {
         (Ok(_), Some(cause)) => return Err(format!("accepted, in spite of '{cause}'").into()),
         (model, _) => model?,
     };
+    if model.architecture().input() != case.shape {
+        return Err(format!("it takes {} images", model.architecture().input()).into());
+    }
     let names: Vec<_> = model.architecture().layers().iter().map(|layer| &*layer.name).collect();
     if case.layers.is_some_and(|layers| layers != names.join(" ")) {
         return Err(format!("the layers are {}", names.join(" ")).into());

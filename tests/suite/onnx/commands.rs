@@ -51,7 +51,7 @@ fn a_detector_holds_its_imported_model_and_its_epsilon() -> Outcome {
     let training = Training { method: Method::Noise, epochs: 1, ..Training::default() };
     train(&kernels(), &architecture, &data, &training, &mut |_| {})?
         .model
-        .export(shell.path("partner.onnx"))?;
+        .save(shell.path("partner.onnx"))?;
     shell.text("export model --out model.onnx")?;
     let fit = "detect fit model.onnx --std 0.9 --partner partner.onnx --data sample --limit 200 --out guard";
     shell.assert_fails(fit, 2, "give --epsilon");
