@@ -64,6 +64,15 @@ impl Window {
         Ok(self)
     }
 
+    /// Drops the padding at the bottom and the right that no window reaches.
+    pub(super) fn trimmed(mut self, input: Shape) -> Self {
+        for (axis, side) in [(0, input.height), (1, input.width)] {
+            let end = (self.positions(axis, side) - 1) * self.stride[axis] + self.span(axis);
+            self.padding[axis + 2] = end.saturating_sub(self.padding[axis] + side);
+        }
+        self
+    }
+
     /// The number of taps.
     pub const fn taps(self) -> usize {
         self.size[0] * self.size[1]

@@ -137,7 +137,10 @@ impl Writer {
     }
 
     fn pool(&mut self, operator: &str, pool: Pool, input: &Named) -> String {
-        let mut attributes = window_attributes(pool.window(input.shape));
+        // ONNX Runtime refuses padding as long as the kernel, even where no window reaches it.
+        let window = pool.window(input.shape);
+        let mut attributes =
+            window_attributes(if pool.ceil { window } else { window.trimmed(input.shape) });
         attributes.push(int("ceil_mode", pool.ceil.into()));
         attributes.extend(pool.count_padding.then(|| int("count_include_pad", 1)));
         let image = self.shaped(input, false);
