@@ -1,7 +1,8 @@
 """Runs each attack in gibbon and in torchattacks or Foolbox, on the same ONNX LeNet and MNIST digits.
 
 It prints how strong and how fast each is. The network must be a chain of Conv, Relu, MaxPool,
-Flatten or Reshape, and Gemm.
+Flatten or Reshape, and Gemm. The peers need `pip install foolbox` and, since its pins are old,
+`pip install --no-deps torchattacks torchvision`.
 """
 
 import argparse
@@ -12,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import foolbox
 import numpy as np
@@ -60,7 +60,7 @@ def peers(net: nn.Module, device: str) -> dict[str, tuple[list[str], str, Peer]]
     """For each row: gibbon's flags, the norm that is compared, and the same attack in a peer."""
     boxed, within = foolbox.PyTorchModel(net, (0, 1), device), ["--epsilon", str(EPSILON)]
 
-    def by_foolbox(attack: Any) -> Peer:
+    def by_foolbox(attack: Callable[..., tuple[Tensor, ...]]) -> Peer:
         return lambda images, labels: attack(boxed, images, labels, epsilons=None)[0]
 
     return {
@@ -71,7 +71,11 @@ def peers(net: nn.Module, device: str) -> dict[str, tuple[list[str], str, Peer]]
         "apgd": (within, "", torchattacks.APGD(net, eps=EPSILON, steps=100)),
         "apgd in L2": (["--norm", "l2", "--epsilon", "2"], "", torchattacks.APGD(net, "L2", 2, 100)),
         "apgd-t": (within, "", torchattacks.APGDT(net, eps=EPSILON, steps=100)),
-        "square": ([*within, "--steps", "1000"], "", torchattacks.Square(net, "Linf", EPSILON, 1000, resc_schedule=False)),
+        "square": (
+            [*within, "--steps", "1000"],
+            "",
+            torchattacks.Square(net, "Linf", EPSILON, 1000, resc_schedule=False),
+        ),
         "square in L2": (
             ["--norm", "l2", "--epsilon", "2", "--steps", "1000"],
             "",
@@ -116,14 +120,20 @@ def main() -> None:
             command = [options.gibbon, "attack", options.model, "--attack", name.split()[0], *flags, "--json"]
             command += ["--data", options.data, "--limit", str(options.limit), "--out", out]
             # One step compiles the shaders, as PyTorch has had its warm-up.
-            subprocess.run([*(it for it in command if it not in ("--steps", "1000")), "--steps", "1"], stdout=subprocess.DEVNULL, check=True)
+            subprocess.run(
+                [*(it for it in command if it not in ("--steps", "1000")), "--steps", "1"],
+                stdout=subprocess.DEVNULL,
+                check=True,
+            )
             ours = options.limit / json.loads(subprocess.check_output(command))["images_per_second"]
             changed = torch.tensor(np.load(out)["images"], device=device)
         start = time.perf_counter()
         by_peer = peer(images, labels).detach().cpu()
         theirs = time.perf_counter() - start
         results = [outcome(net, images, labels, it.to(device), norm) for it in (changed, by_peer)]
-        print(f"| {name} | {results[0]} | {ours:.2f} | {results[1]} | {theirs:.2f} | {theirs / ours:.2f}× |", flush=True)
+        print(
+            f"| {name} | {results[0]} | {ours:.2f} | {results[1]} | {theirs:.2f} | {theirs / ours:.2f}× |", flush=True
+        )
 
 
 if __name__ == "__main__":

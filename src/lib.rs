@@ -30,6 +30,8 @@ pub mod detect;
 mod difference;
 mod error;
 pub mod evaluate;
+// This and `reproduce` are public only because the command line is a crate of its own.
+#[doc(hidden)]
 pub mod file;
 pub mod gpu;
 pub mod kernel;
@@ -39,6 +41,7 @@ mod progress;
 pub mod reference;
 #[cfg(feature = "report")]
 pub mod report;
+#[doc(hidden)]
 pub mod reproduce;
 mod shape;
 mod statistics;

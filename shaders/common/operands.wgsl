@@ -1,22 +1,9 @@
 // Loading a product's operands from where the view says, and multiplying them in blocks of 4×4.
+{% from "common/readable.wgsl" import readable %}
 
 {% for name, along_k, run, count in [("a", a_along_k, A_RUN, "args.rows"), ("b", b_along_k, B_RUN, "COLUMNS")] %}
 {% set type = "vec4f" if run == 4 else "f32" %}
-{% if mirrored %}
-{{ bind[name] }} {{ name }}: texture_storage_2d<{{ "rgba32float" if run == 4 else "r32float" }}, read>;
-{% else %}
-{{ bind[name] }} {{ name }}: array<{{ type }}>;
-{% endif %}
-
-fn read_{{ name }}(index: u32) -> {{ type }} {
-{% if mirrored %}
-    let texel = index / {{ run }}u;
-    return textureLoad({{ name }}, vec2(texel % MIRROR_ROW, texel / MIRROR_ROW)){{ "" if run == 4 else ".x" }};
-{% else %}
-    return {{ name }}[index / {{ run }}u];
-{% endif %}
-}
-
+{{ readable(name, run) }}
 fn fetch_{{ name }}(outer: u32, k: u32) -> {{ type }} {
     let index = select(ABSENT, {{ name }}_index(outer, k), (outer < {{ count }}) & (k < depth()));
     let constant = {{ type }}(f32(index == ONE));

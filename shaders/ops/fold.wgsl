@@ -2,9 +2,10 @@
 {% include "schedules/each.wgsl" %}
 {% include "common/convolution.wgsl" %}
 {% include "common/rule.wgsl" %}
+{% from "common/readable.wgsl" import readable %}
 
 // [models][capacity][output pixels][groups][weight rows]
-{{ bind.patches }} patches: array<Values>;
+{{ readable("patches", WIDTH) }}
 
 fn work(image: u32, element: u32) {
     let point = point_at(element / IN_CHANNELS, IN_WIDTH);
@@ -13,12 +14,10 @@ fn work(image: u32, element: u32) {
     var sum = Values();
     for (var n = 0u; n < REACHING_TAPS; n++) {
         let reach = reaching_tap(point, n);
-        let tap = reach.x;
-        let pixel = reach.y;
-        if pixel != ABSENT {
-            let start = (slot(image) * OUT_PIXELS + pixel) * GROUPS * WEIGHT_ROWS;
-            sum += patches[(start + tap * GROUP_INPUTS + offset) / WIDTH];
-        }
+        let present = reach.y != ABSENT;
+        let start = (slot(image) * OUT_PIXELS + select(0u, reach.y, present)) * GROUPS * WEIGHT_ROWS;
+        // A load that is thrown away costs less than a branch.
+        sum += select(Values(), read_patches(start + select(0u, reach.x, present) * GROUP_INPUTS + offset), present);
     }
     send_back(image, element, sum);
 }

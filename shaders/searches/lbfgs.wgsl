@@ -165,21 +165,19 @@ fn advance(row: u32) {
         search.pairs += u32(!first);
         search.loss = loss;
         search.squared_distance = squared_distance;
+{% if aim != "lambda" %}
+        // Near the optimum, the loss grows in proportion to λ, and the distance shrinks so.
+        let factor = {{ "0.9 / max(excess, 1e-6)" if aim == "confidence" else "excess / 0.97" }};
+        let due = (record.turns >= max(search.next_round, ROUND)) | (search.stalls > 0u);
+        if due & (abs(log2(factor)) > 0.04) {
+            search.lambda = clamp(search.lambda * clamp(factor, 0.25, 4.0), 1e-6, 1e6);
+            search.next_round = record.turns + ROUND;
+            search.stalls = select(search.stalls, 0u, search.lambda != lambda_here);
+        }
+{% endif %}
     }
     // A direction that fails at a thousandth of its length came from a misleading history.
-    var lost = !accepted & (search.step < 1e-3);
-{% if aim != "lambda" %}
-    // Near the optimum, the loss grows in proportion to λ, and the distance shrinks so.
-    let factor = {{ "0.9 / max(excess, 1e-6)" if aim == "confidence" else "excess / 0.97" }};
-    let due = (record.turns >= max(search.next_round, ROUND)) | (search.stalls > 0u);
-    // A search that is stuck on a kink may have the wrong λ too.
-    if ((accepted & due) | (search.stalls >= STALLS_TO_FINISH)) & (abs(log2(factor)) > 0.04) {
-        search.lambda = clamp(search.lambda * clamp(factor, 0.25, 4.0), 1e-6, 1e6);
-        search.next_round = record.turns + ROUND;
-        search.stalls = select(search.stalls, 0u, search.lambda != lambda_here);
-        lost = !accepted;
-    }
-{% endif %}
+    let lost = !accepted & (search.step < 1e-3);
     search.pairs = select(search.pairs, 0u, lost);
     if accepted | lost {
         search.step = 1.0;

@@ -1,16 +1,12 @@
 //! Running a recipe over a data set: stage by stage, and batch by batch.
 
-use super::lbfgs::Descent;
 use super::recipe::sure_margin;
-use super::scored::Scored;
-use super::{Climb, Climber, Norm, Recipe, Search, rows};
+use super::round::Round;
+use super::{Recipe, Search};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Buffer;
-use crate::kernel::{
-    Ball, Batch, Clock, Clocks, Noise, Precision, Purpose, Rival, Searches, Status, Technique,
-    Terms,
-};
+use crate::kernel::{Batch, Clock, Clocks, Precision, Status, Technique};
 use crate::network::{Mode, Network, Pass};
 use crate::{Observer, Progress, Result};
 
@@ -110,28 +106,19 @@ struct Found {
     by_square: Vec<bool>,
 }
 
-/// One run of a search over the images that survive so far.
-struct Round {
-    search: Search,
-    /// Which of an image's rivals it aims at.
-    rival: usize,
-    /// Keys its random numbers.
-    number: usize,
-}
-
 /// A recipe at work.
-struct Attacker<'a> {
-    pass: Pass,
-    data: &'a Dataset,
+pub(super) struct Attacker<'a> {
+    pub pass: Pass,
+    pub data: &'a Dataset,
     first: usize,
-    recipe: &'a Recipe,
+    pub recipe: &'a Recipe,
     /// The targets if there are any, or else the labels.
-    classes: &'a [u32],
-    targeted: bool,
-    region: Option<Buffer>,
-    clocks: Clocks,
+    pub classes: &'a [u32],
+    pub targeted: bool,
+    pub region: Option<Buffer>,
+    pub clocks: Clocks,
     /// For each image, [`Attacker::rival_count`] classes, the likeliest first.
-    rivals: Vec<u32>,
+    pub rivals: Vec<u32>,
     found: Found,
 }
 
@@ -175,7 +162,7 @@ impl Attacker<'_> {
         Ok(())
     }
 
-    fn rival_count(&self) -> usize {
+    pub fn rival_count(&self) -> usize {
         if self.targeted { 1 } else { MOST_RIVALS.min(self.pass.scores().classes - 1) }
     }
 
@@ -191,7 +178,7 @@ impl Attacker<'_> {
         rounds
     }
 
-    fn load(&self, images: &[usize]) -> Result<Batch> {
+    pub fn load(&self, images: &[usize]) -> Result<Batch> {
         let pixels: Vec<_> =
             images.iter().flat_map(|&image| self.data.images(image..image + 1)).collect();
         self.pass
@@ -228,73 +215,6 @@ impl Attacker<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Leaves one round's results in the pass, in the order that [`rows::run`] tells.
-    fn search(&self, round: &Round, images: &[usize]) -> Result<Vec<(usize, Status)>> {
-        let Self { pass, recipe, clocks, targeted, .. } = self;
-        let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
-        let (batch, search, targeted) = (self.load(images)?, &round.search, *targeted);
-        let radius = search.effort().epsilon;
-        let radii = gpu.upload(&[radius.unwrap_or(0.0)])?;
-        let ball = Ball {
-            norm: recipe.norm,
-            region: self.region.as_ref(),
-            ..pass.ball(&radii, recipe.clip)
-        };
-        let terms = |precision| Terms {
-            shape: self.data.shape(),
-            norm: recipe.norm,
-            radius,
-            clip: recipe.clip,
-            region: self.region.clone(),
-            turns: search.turns(),
-            enough: sure_margin(precision),
-            persists: recipe.goes_on(),
-        };
-        let run = |turns: &dyn rows::Turns| rows::run(turns, pass, batch, search.turns());
-        let (technique, mode) = match search {
-            Search::Noise(_) => {
-                let ball = Ball { norm: Norm::Linf, ..ball };
-                kernels
-                    .add_noise(batch, ball, Noise::Signs, &clocks.random(Purpose::Noise))?
-                    .run()?;
-                return Ok((0..images.len()).map(|row| (row, Status::default())).collect());
-            }
-            Search::Climb(climb, epsilon) => {
-                let climb = Climb {
-                    stop_when_fooled: climb.stop_when_fooled && !recipe.goes_on(),
-                    ..*climb
-                };
-                let (step_sizes, margins) =
-                    (&gpu.upload(&[climb.step_size(*epsilon)])?, &gpu.zeros(batch.capacity())?);
-                return run(&Climber { pass, climb, ball, step_sizes, margins, clocks, targeted });
-            }
-            Search::Lbfgs(lbfgs) => {
-                let classes: Vec<_> = images.iter().map(|&image| self.classes[image]).collect();
-                return run(&Descent::new(lbfgs, pass, terms(Precision::F32), &classes)?);
-            }
-            Search::Apgd(_) | Search::TargetedApgd(_) | Search::Auto(_) => {
-                (Technique::Apgd, Mode::Search)
-            }
-            Search::Square(_) => (Technique::Square(clocks.random(Purpose::Start)), Mode::Search),
-            // The least change lies on the boundary, which f16 would blur.
-            Search::DeepFool(_) => (Technique::DeepFool, Mode::Inference),
-            Search::CarliniWagner(effort, rate) => (
-                Technique::CarliniWagner { rate: *rate, round_steps: effort.steps },
-                Mode::Inference,
-            ),
-            Search::Jsma(_) => (Technique::Jsma, Mode::Inference),
-        };
-        let precision = if let Mode::Search = mode { kernels.precision() } else { Precision::F32 };
-        let searches = &Searches::new(gpu, pass.batch(), technique, terms(precision))?;
-        let columns = self.rival_count();
-        let table = &gpu.zeros(pass.batch().values(columns))?;
-        let rows = images.iter().flat_map(|image| &self.rivals[image * columns..][..columns]);
-        gpu.write(table, 0, &rows.copied().collect::<Vec<_>>())?;
-        let rivals = matches!(search, Search::TargetedApgd(_) | Search::DeepFool(_))
-            .then_some(Rival { table, column: round.rival, columns });
-        run(&Scored { pass, searches, mode, ball, clocks, targeted, rivals })
     }
 
     /// Takes the pass's results: all of them, or where rounds are compared, those that gain.

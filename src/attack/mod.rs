@@ -5,6 +5,7 @@ mod climb;
 mod lbfgs;
 mod recipe;
 mod region;
+mod round;
 mod rounding;
 mod rows;
 mod scored;

@@ -192,7 +192,11 @@ impl Fit {
 impl Run {
     fn run(self, global: &Global) -> Result<()> {
         let detector = Detector::load(&self.detector)?;
-        let data = self.data.load_for(Split::Test, detector.model.architecture().input())?;
+        let data = self.data.load_for(
+            Split::Test,
+            detector.model.architecture().input(),
+            detector.model.class_names.as_deref(),
+        )?;
         let kernels = global.kernels()?;
         let mut guard = Guard::new(
             &kernels,
@@ -229,7 +233,11 @@ impl Eval {
             global.kernels()?,
             detector.model.epsilon_or(self.epsilon.or(detector.rule.fitting.epsilon))?,
         );
-        let data = self.data.load_for(Split::Test, detector.model.architecture().input())?;
+        let data = self.data.load_for(
+            Split::Test,
+            detector.model.architecture().input(),
+            detector.model.class_names.as_deref(),
+        )?;
         let data = data.first(self.data.limit.unwrap_or(USUAL_GRADED_IMAGES))?;
         let assessment =
             assess(&kernels, &detector, &data, epsilon, self.seed, &mut Meter::observer())?;

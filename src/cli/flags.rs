@@ -67,7 +67,7 @@ impl Data {
     /// The split before `--limit`, with all its classes. Only pictures past the limit are left
     /// out, because decoding them is slow.
     pub fn whole(&self, usual: Split) -> Result<Dataset> {
-        self.open(usual, None)
+        self.open(usual, None, None)
     }
 
     /// The test split of this source or of another, read in the same way.
@@ -83,9 +83,14 @@ impl Data {
         self.limited(self.whole(usual)?)
     }
 
-    /// The same, for a model that takes images of this shape.
-    pub fn load_for(&self, usual: Split, input: Shape) -> Result<Dataset> {
-        self.limited(self.open(usual, Some(input))?)
+    /// The same, for a model that takes images of this shape, and may name its classes.
+    pub fn load_for(
+        &self,
+        usual: Split,
+        input: Shape,
+        classes: Option<&[String]>,
+    ) -> Result<Dataset> {
+        self.limited(self.open(usual, Some(input), classes)?)
     }
 
     /// The start of a report on these images, with what reading did to them.
@@ -99,8 +104,18 @@ impl Data {
         Setup::new(kernels.gpu().adapter(), source, data.count())
     }
 
-    fn open(&self, usual: Split, model_input: Option<Shape>) -> Result<Dataset> {
-        let options = Options { model_input, most_pictures: self.limit, ..self.reading.clone() };
+    fn open(
+        &self,
+        usual: Split,
+        model_input: Option<Shape>,
+        classes: Option<&[String]>,
+    ) -> Result<Dataset> {
+        let options = Options {
+            model_input,
+            model_classes: classes.map(Vec::from),
+            most_pictures: self.limit,
+            ..self.reading.clone()
+        };
         let split = self.split.unwrap_or(usual);
         let data = Dataset::open_with(&self.data, split, &options, &mut Meter::observer())?;
         if let Some(names) = data.class_names() {

@@ -40,7 +40,9 @@ impl ModelFile {
         let mut loaded = None;
         let model = self.load(|| Ok(Some(loaded.insert(data.load(usual)?).shape())))?;
         let input = model.architecture().input();
-        Ok((model, loaded.map_or_else(|| data.load_for(usual, input), Ok)?))
+        let images =
+            loaded.map_or_else(|| data.load_for(usual, input, model.class_names.as_deref()), Ok)?;
+        Ok((model, images))
     }
 
     /// The model alone. `images` is asked for their shape if an ONNX input leaves it open.

@@ -34,6 +34,7 @@ struct Report {
     setup: Setup,
     #[serde(flatten)]
     model: ModelName,
+    class_names: Option<Vec<String>>,
     predictions: Vec<Row<Prediction>>,
 }
 
@@ -53,7 +54,12 @@ impl Predict {
         let setup = setup.changing(0.0, 0.0, true, self.seed);
         print(
             global,
-            &Report { setup, model: ModelName::new(&self.model.model, &model), predictions },
+            &Report {
+                setup,
+                model: ModelName::new(&self.model.model, &model),
+                class_names: model.class_names,
+                predictions,
+            },
         )
     }
 }
@@ -63,7 +69,9 @@ impl Display for Report {
         let rows = self.predictions.iter().map(|row| {
             let Prediction { class, confidence, logits } = &row.result;
             let logits: Vec<_> = logits.iter().map(|logit| format!("{logit:6.2}")).collect();
-            vec![row.name(), class.to_string(), percent((*confidence).into()), logits.join(" ")]
+            let name = self.class_names.as_ref().and_then(|names| names.get(*class));
+            let class = name.map_or(class.to_string(), |name| format!("{class} ({name})"));
+            vec![row.name(), class, percent((*confidence).into()), logits.join(" ")]
         });
         writeln!(
             f,

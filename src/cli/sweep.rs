@@ -176,10 +176,11 @@ impl SweepCommand {
         };
         grading.check()?;
         let (kernels, architecture, data) = self.design.prepare(global, &self.data)?;
-        let test = self
-            .data
-            .for_grading(self.eval_data.as_deref(), self.eval_limit)
-            .load_for(Split::Test, architecture.input())?;
+        let test = self.data.for_grading(self.eval_data.as_deref(), self.eval_limit).load_for(
+            Split::Test,
+            architecture.input(),
+            data.class_names(),
+        )?;
         let sweep = Sweep {
             kernels: &kernels,
             architecture: &architecture,

@@ -163,6 +163,9 @@ impl Dataset {
     /// Refuses missing labels, and labels that a model with this many classes can't give. Classes
     /// that were numbered by sorting their names must be as many as the model's.
     pub fn check_labels(&self, classes: usize) -> Result<()> {
+        if let Some(cause) = &self.known_classes.foreign {
+            return Err(Error::Mismatch(format!("{cause} in the model")));
+        }
         let Classes { count, sorted, .. } = self.known_classes;
         ensure!(
             !sorted || count == classes,

@@ -39,7 +39,7 @@ impl Found {
         limits::check_image_count(self.pixels.len() / self.shape.size())?;
         convert::fit(&mut self, options)?;
         let labels = self.labels.unwrap_or_default();
-        let (labels, classes) = labels.number(self.class_list)?;
+        let (labels, classes) = labels.number(self.class_list, options.model_classes.as_ref())?;
         let labels = Some(labels).filter(|labels| !labels.is_empty());
         let mut data = Dataset::new(self.shape, self.pixels, labels)?;
         (data.files, data.known_classes, data.notes) = (self.files, classes, self.notes);

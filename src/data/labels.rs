@@ -18,6 +18,8 @@ pub(super) struct Classes {
     pub names: Option<Vec<String>>,
     /// The numbers came from sorting the names, so an absent name would have shifted them.
     pub sorted: bool,
+    /// A label that the model doesn't know. That matters only where labels are needed.
+    pub foreign: Option<String>,
 }
 
 /// Labels as they are written, whether numbers or names.
@@ -84,11 +86,25 @@ impl Labels {
         self.count() > 20 && self.spellings.len() == self.count()
     }
 
-    /// Each image's class. Names follow the list if there is one, and otherwise sort.
-    pub fn number(self, list: Option<Vec<String>>) -> Parsed<(Vec<u32>, Classes)> {
-        let (numbers, classes) = match list {
-            Some(list) => self.follow(list)?,
-            None => self.sort()?,
+    /// Each image's class. Names follow the list, or else the model's, and otherwise sort.
+    pub fn number(
+        self,
+        list: Option<Vec<String>>,
+        models: Option<&Vec<String>>,
+    ) -> Parsed<(Vec<u32>, Classes)> {
+        let (numbers, classes) = match (list, models.map(|list| self.follow(list.clone()))) {
+            (Some(list), _) => self.follow(list)?,
+            (None, Some(Ok(numbered))) => numbered,
+            (None, foreign) => {
+                let (numbers, classes) = self.sort()?;
+                (
+                    numbers,
+                    Classes {
+                        foreign: foreign.and_then(Result::err).map(|it| it.to_string()),
+                        ..classes
+                    },
+                )
+            }
         };
         let by_appearance: BTreeMap<_, _> = self.spellings.values().zip(numbers).collect();
         Ok((self.of_images.iter().map(|spelling| by_appearance[spelling]).collect(), classes))
@@ -113,7 +129,7 @@ impl Labels {
             })
         };
         let numbers = self.spellings.keys().map(number).collect::<Result<_, _>>()?;
-        Ok((numbers, Classes { count: list.len(), names: Some(list), sorted: false }))
+        Ok((numbers, Classes { count: list.len(), names: Some(list), ..Classes::default() }))
     }
 
     /// A number is that class. Names come after the largest number.
@@ -131,7 +147,7 @@ impl Labels {
         let names = (!named.is_empty())
             .then(|| names.chain(named.iter().map(|&name| name.clone())).collect());
         let count = numbered as usize + named.len();
-        Ok((numbers.collect(), Classes { count, sorted: names.is_some(), names }))
+        Ok((numbers.collect(), Classes { count, sorted: names.is_some(), names, foreign: None }))
     }
 
     /// Refuses what would quietly become a class of its own.

@@ -49,6 +49,9 @@ pub struct Options {
     /// that don't fit it are refused.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub model_input: Option<Shape>,
+    /// The names of that model's classes, if it records them. They number the data's.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub model_classes: Option<Vec<String>>,
     /// Decode no more picture files than this. Other sources are read whole.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub most_pictures: Option<usize>,

@@ -90,7 +90,7 @@ impl Grading {
     }
 
     /// Whether anything stronger than one step is tried.
-    pub fn is_iterative(&self) -> bool {
+    pub(crate) fn is_iterative(&self) -> bool {
         self.attacks.iter().any(|&attack| attack != Attack::Fgsm)
     }
 

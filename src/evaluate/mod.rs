@@ -12,6 +12,7 @@ pub use grade::{Example, Grade, Grades, evaluate, evaluate_transfer};
 pub use grading::Grading;
 pub use masking::Sign;
 pub use outcome::{Norms, Outcome, outcomes, success_rate};
-pub use predict::{Prediction, activity, predict};
+pub(crate) use predict::activity;
+pub use predict::{Prediction, predict};
 
 pub use crate::statistics::median;

@@ -58,7 +58,7 @@ pub fn predict(
 }
 
 /// For each image, the share of the last hidden layer's units that are above zero.
-pub fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
+pub(crate) fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
     let last = network.architecture().weighted().last();
     let hidden = last.map_or(1, |(_, geometry)| geometry.input.size());
     let mut shares = Vec::with_capacity(data.count());

@@ -100,7 +100,7 @@ impl Gpu {
     }
 
     /// The same for several buffers, with one wait.
-    pub fn read_all<T: Pod>(&self, buffers: &[&Buffer]) -> Result<Vec<Vec<T>>> {
+    pub(crate) fn read_all<T: Pod>(&self, buffers: &[&Buffer]) -> Result<Vec<Vec<T>>> {
         let mut encoder = self.device.create_command_encoder(&Default::default());
         let mut copies = Vec::new();
         for buffer in buffers {

@@ -86,12 +86,12 @@ impl Kernels {
     }
 
     /// The same kernels in `f32`.
-    pub fn exact(&self) -> Self {
+    pub(crate) fn exact(&self) -> Self {
         Self { matrix: None, ..self.clone() }
     }
 
     /// The same kernels, for gradients of about this size. `f16` scales them into its range.
-    pub fn for_gradients_near(&self, size: f32) -> Self {
+    pub(crate) fn for_gradients_near(&self, size: f32) -> Self {
         // A power of two changes no digits. This one leaves room for a thousandfold growth.
         Self { gradient_scale: (64.0 / size).log2().floor().exp2(), ..self.clone() }
     }

@@ -107,7 +107,7 @@ impl Kernels {
 
     /// Whether this convolution, with a fused pool, has backward passes that visit only the pool's
     /// winners. They take their gradient from a [`Sink::tagged`], and do a third of the work.
-    pub fn visits_winners(&self, geometry: &Convolution) -> bool {
+    pub(crate) fn visits_winners(&self, geometry: &Convolution) -> bool {
         let Window { stride, dilation, .. } = geometry.window;
         let suits = matches!(self.schedule(), Schedule::Subgroup { .. })
             && [stride, dilation] == [[1, 1]; 2];
@@ -115,7 +115,7 @@ impl Kernels {
     }
 
     /// [`Kernels::input_gradient`] from a tagged gradient.
-    pub fn winners_input_gradient(
+    pub(crate) fn winners_input_gradient(
         &self,
         geometry: &Convolution,
         batch: Batch,
@@ -133,7 +133,7 @@ impl Kernels {
     }
 
     /// [`Kernels::weight_gradient`] from a tagged gradient.
-    pub fn winners_weight_gradient(
+    pub(crate) fn winners_weight_gradient(
         &self,
         geometry: &Convolution,
         batch: Batch,
@@ -191,13 +191,22 @@ impl Kernels {
         sink: &Sink,
     ) -> Result<Plan> {
         let dispatch = describe(Dispatch::new("fold", "ops/fold.wgsl"), geometry)?;
-        let (dispatch, size) =
-            (dispatch.reads("patches", patches, patches.size()), geometry.input.size());
+        let (size, width) = (geometry.input.size(), sink.width(geometry.group_inputs()));
+        let mirrored = self.gpu.adapter().software && self.gpu.can_mirror(patches, width);
+        let dispatch = match mirrored {
+            true => dispatch.mirrors(
+                "patches",
+                patches,
+                width,
+                batch.span(patches.size() / batch.values(1)),
+            ),
+            false => dispatch.reads("patches", patches, patches.size()),
+        };
         self.for_each(
-            sink.describe(dispatch, batch, size)?,
+            sink.describe(dispatch.flag("mirrored", mirrored), batch, size)?,
             batch,
             size,
-            sink.width(geometry.group_inputs()),
+            width,
         )
     }
 }

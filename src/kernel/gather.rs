@@ -36,7 +36,7 @@ pub struct Gathered<'a> {
 impl Kernels {
     /// Copies out the images that `order`, a `[models][total]` list of `u32` indices, names from
     /// each clock's position on. Those in other shards are left for the calls on those.
-    pub fn gather(
+    pub(crate) fn gather(
         &self,
         batch: Batch,
         shard: &Shard,

@@ -46,7 +46,7 @@ pub use batch::Batch;
 pub(crate) use choice::Log;
 pub use choice::{Precision, Tuning};
 pub use clock::{Clock, Clocks, Purpose, Random};
-pub use gather::{Gathered, Shard};
+pub(crate) use gather::{Gathered, Shard};
 pub use loss::{Loss, Scores};
 pub(crate) use objective::{Objective, Rival};
 pub use perturb::{Ascent, Ball, Noise};

@@ -30,7 +30,7 @@ pub struct Dropout {
 
 impl Rule {
     /// Whether the rule leaves values as they are.
-    pub fn is_identity(&self) -> bool {
+    pub(crate) fn is_identity(&self) -> bool {
         !self.pool && !self.relu && self.dropout.is_none()
     }
 
@@ -133,7 +133,7 @@ impl Sink {
 
     /// Keeps the gradient behind a fused pool as small as the pooled values, each with its winner's
     /// position in its two lowest bits. See [`Kernels::visits_winners`](super::Kernels::visits_winners).
-    pub fn tagged(self, tagged: bool) -> Self {
+    pub(crate) fn tagged(self, tagged: bool) -> Self {
         Self { tagged, ..self }
     }
 

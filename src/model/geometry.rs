@@ -237,7 +237,7 @@ impl Pooling {
     }
 
     /// Whether this is [`Pooling::halving`] with no row or column left over.
-    pub fn halves_exactly(&self) -> bool {
+    pub(crate) fn halves_exactly(&self) -> bool {
         *self == Self::halving(self.input) && self.output().pixels() * 4 == self.input.pixels()
     }
 

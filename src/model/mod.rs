@@ -38,6 +38,8 @@ pub struct Model {
     imported: bool,
     /// The settings that it was trained with, if it was.
     pub training: Option<Training>,
+    /// The names of its classes, if its training data had any.
+    pub class_names: Option<Vec<String>>,
 }
 
 impl Model {
@@ -55,7 +57,7 @@ impl Model {
             let finite = values.iter().all(|value| value.is_finite());
             ensure!(finite, NotFinite, "the weights of {} hold NaN or infinity", layer.name);
         }
-        Ok(Self { architecture, parameters, imported: false, training: None })
+        Ok(Self { architecture, parameters, imported: false, training: None, class_names: None })
     }
 
     /// An untrained model, drawn as its description says.
@@ -78,6 +80,7 @@ impl Model {
             architecture: architecture.clone(),
             parameters: parameters.collect(),
             imported: false,
+            class_names: None,
             training: None,
         }
     }

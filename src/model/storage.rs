@@ -18,6 +18,8 @@ struct Metadata {
     training: Option<Training>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     imported: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    class_names: Option<Vec<String>>,
 }
 
 /// A layer's parameters as PyTorch and ONNX lay them out.
@@ -71,11 +73,19 @@ impl Model {
             tensors.push(Tensor::new(format!("{name}.bias"), Dtype::F32, vec![bias.len()], &bias));
         }
         let (architecture, training) = (self.architecture.clone(), self.training.clone());
-        FORMAT.encode(&Metadata { architecture, training, imported: self.imported }, &tensors)
+        FORMAT.encode(
+            &Metadata {
+                architecture,
+                training,
+                imported: self.imported,
+                class_names: self.class_names.clone(),
+            },
+            &tensors,
+        )
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Parsed<Self> {
-        let Metadata { architecture, training, imported } = FORMAT.metadata(bytes)?;
+        let Metadata { architecture, training, imported, class_names } = FORMAT.metadata(bytes)?;
         let tensors = SafeTensors::deserialize(bytes)?;
         let mut filters = Vec::new();
         for (layer, geometry) in architecture.weighted() {
@@ -85,7 +95,7 @@ impl Model {
                 bias: read_tensor(&tensors, &format!("{}.bias", layer.name), &shape[..1])?,
             });
         }
-        Ok(Self { training, imported, ..Self::from_filters(architecture, filters)? })
+        Ok(Self { training, imported, class_names, ..Self::from_filters(architecture, filters)? })
     }
 
     /// Each weighted layer, with PyTorch's shape for its weights.

@@ -164,7 +164,7 @@ impl Training {
     }
 
     /// The weight of the clean term. Rounding, as in 1 − 0.9 − 0.1, doesn't make a term.
-    pub fn clean_weight(&self) -> f32 {
+    pub(crate) fn clean_weight(&self) -> f32 {
         let rest = 1.0 - self.alpha() - self.beta();
         if rest.abs() <= f32::EPSILON { 0.0 } else { rest }
     }

@@ -169,7 +169,7 @@ impl Pass {
 
     /// Like [`Pass::forward`], where the images of `batch` outside `fresh` have just been through a
     /// pass without dropout. Their activations are kept as far as the first dropout layer.
-    pub fn forward_reusing(&self, batch: Batch, fresh: Batch, mode: Mode) -> Result<Plan> {
+    pub(crate) fn forward_reusing(&self, batch: Batch, fresh: Batch, mode: Mode) -> Result<Plan> {
         let (Network { stages, parameters, .. }, kernels) = (&self.network, self.kernels(mode));
         let (mut plan, mut due) = (Plan::new(kernels.gpu()), fresh);
         for (index, stage) in stages.iter().enumerate() {

@@ -33,7 +33,7 @@ impl Trainer {
     }
 
     /// The same, but stops after at most `steps` steps.
-    pub fn run_for(self, steps: usize, observer: Observer) -> Result<Vec<Trained>> {
+    pub(crate) fn run_for(self, steps: usize, observer: Observer) -> Result<Vec<Trained>> {
         let histories = vec![History::default(); self.settings.len()];
         Run { trainer: self, taken: 0, histories }.finish(steps, observer, &mut |_| Ok(()))
     }
@@ -98,7 +98,8 @@ impl Run {
         let trained = last.into_iter().zip(self.trainer.settings).zip(self.histories).map(
             |((last, training), history)| {
                 let (kept_epoch, mut model) = history.best.unwrap_or((history.epochs.len(), last));
-                model.training = Some(training);
+                (model.training, model.class_names) =
+                    (Some(training), self.trainer.class_names.clone());
                 Trained {
                     model,
                     kept_epoch,

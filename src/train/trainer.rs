@@ -41,6 +41,7 @@ impl Term {
 /// Everything that training needs, on the device. [`Trainer::run`] drives it.
 pub struct Trainer {
     pub(super) settings: Vec<Training>,
+    pub(super) class_names: Option<Vec<String>>,
     pub(super) feed: Feed,
     pub(super) watch: Option<Watch>,
     pub(super) terms: Vec<Term>,
@@ -108,6 +109,7 @@ impl Trainer {
             step_sizes: column(|it| it.step_size)?,
             rates: column(|it| it.learning_rate)?,
             table: varies.then(|| gpu.zeros(3 * models * feed.count.div_ceil(size))).transpose()?,
+            class_names: data.class_names().map(Vec::from),
             feed,
             watch,
             terms,

@@ -203,3 +203,30 @@ fn only_tune_writes_a_tuning_and_later_commands_read_it() -> Outcome {
     shell.assert_fails("predict model --data sample", 1, "delete it, or tune again");
     Ok(())
 }
+
+#[test]
+fn a_model_remembers_the_names_of_its_classes() -> Outcome {
+    let shell = Shell::with_model()?;
+    let table = |names: &[(&str, u8)]| {
+        let rows = names
+            .iter()
+            .cycle()
+            .take(12)
+            .map(|(name, shade)| format!("{name},{shade},9,200,{shade}\n"));
+        format!("label,p0,p1,p2,p3\n{}", rows.collect::<String>())
+    };
+    std::fs::write(shell.path("all.csv"), table(&[("cat", 0), ("dog", 255)]))?;
+    std::fs::write(shell.path("dogs.csv"), table(&[("dog", 255)]))?;
+    std::fs::write(shell.path("other.csv"), table(&[("dog", 255), ("emu", 0)]))?;
+    shell.text(
+        "train --data all.csv --arch mlp --method standard --learning-rate 0.05 --out pets",
+    )?;
+    assert_eq!(shell.json("eval pets --data dogs.csv --attack fgsm")?["accuracy"]["clean"], 1.0);
+    assert!(shell.text("predict pets --data other.csv")?.contains("1 (dog)"));
+    let refused = shell.command("eval pets --data other.csv").assert().code(1);
+    assert!(
+        String::from_utf8_lossy(&refused.get_output().stderr)
+            .contains("label emu, which is not among the 2 classes")
+    );
+    Ok(())
+}

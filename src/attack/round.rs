@@ -1,0 +1,88 @@
+//! Setting one search up on a batch of images, and running it.
+
+use super::attacker::Attacker;
+use super::lbfgs::Descent;
+use super::recipe::sure_margin;
+use super::scored::Scored;
+use super::{Climb, Climber, Norm, Search, rows};
+use crate::Result;
+use crate::kernel::{Ball, Noise, Precision, Purpose, Rival, Searches, Status, Technique, Terms};
+use crate::network::Mode;
+
+/// One run of a search over the images that survive so far.
+pub(super) struct Round {
+    pub search: Search,
+    /// Which of an image's rivals it aims at.
+    pub rival: usize,
+    /// Keys its random numbers.
+    pub number: usize,
+}
+
+impl Attacker<'_> {
+    /// Leaves one round's results in the pass, in the order that [`rows::run`] tells.
+    pub(super) fn search(&self, round: &Round, images: &[usize]) -> Result<Vec<(usize, Status)>> {
+        let Self { pass, recipe, clocks, targeted, .. } = self;
+        let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
+        let (batch, search, targeted) = (self.load(images)?, &round.search, *targeted);
+        let radius = search.effort().epsilon;
+        let radii = gpu.upload(&[radius.unwrap_or(0.0)])?;
+        let ball = Ball {
+            norm: recipe.norm,
+            region: self.region.as_ref(),
+            ..pass.ball(&radii, recipe.clip)
+        };
+        let terms = |precision| Terms {
+            shape: self.data.shape(),
+            norm: recipe.norm,
+            radius,
+            clip: recipe.clip,
+            region: self.region.clone(),
+            turns: search.turns(),
+            enough: sure_margin(precision),
+            persists: recipe.goes_on(),
+        };
+        let run = |turns: &dyn rows::Turns| rows::run(turns, pass, batch, search.turns());
+        let (technique, mode) = match search {
+            Search::Noise(_) => {
+                let ball = Ball { norm: Norm::Linf, ..ball };
+                kernels
+                    .add_noise(batch, ball, Noise::Signs, &clocks.random(Purpose::Noise))?
+                    .run()?;
+                return Ok((0..images.len()).map(|row| (row, Status::default())).collect());
+            }
+            Search::Climb(climb, epsilon) => {
+                let climb = Climb {
+                    stop_when_fooled: climb.stop_when_fooled && !recipe.goes_on(),
+                    ..*climb
+                };
+                let (step_sizes, margins) =
+                    (&gpu.upload(&[climb.step_size(*epsilon)])?, &gpu.zeros(batch.capacity())?);
+                return run(&Climber { pass, climb, ball, step_sizes, margins, clocks, targeted });
+            }
+            Search::Lbfgs(lbfgs) => {
+                let classes: Vec<_> = images.iter().map(|&image| self.classes[image]).collect();
+                return run(&Descent::new(lbfgs, pass, terms(Precision::F32), &classes)?);
+            }
+            Search::Apgd(_) | Search::TargetedApgd(_) | Search::Auto(_) => {
+                (Technique::Apgd, Mode::Search)
+            }
+            Search::Square(_) => (Technique::Square(clocks.random(Purpose::Start)), Mode::Search),
+            // The least change lies on the boundary, which f16 would blur.
+            Search::DeepFool(_) => (Technique::DeepFool, Mode::Inference),
+            Search::CarliniWagner(effort, rate) => (
+                Technique::CarliniWagner { rate: *rate, round_steps: effort.steps },
+                Mode::Inference,
+            ),
+            Search::Jsma(_) => (Technique::Jsma, Mode::Inference),
+        };
+        let precision = if let Mode::Search = mode { kernels.precision() } else { Precision::F32 };
+        let searches = &Searches::new(gpu, pass.batch(), technique, terms(precision))?;
+        let columns = self.rival_count();
+        let table = &gpu.zeros(pass.batch().values(columns))?;
+        let rows = images.iter().flat_map(|image| &self.rivals[image * columns..][..columns]);
+        gpu.write(table, 0, &rows.copied().collect::<Vec<_>>())?;
+        let rivals = matches!(search, Search::TargetedApgd(_) | Search::DeepFool(_))
+            .then_some(Rival { table, column: round.rival, columns });
+        run(&Scored { pass, searches, mode, ball, clocks, targeted, rivals })
+    }
+}
