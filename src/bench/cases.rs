@@ -103,6 +103,7 @@ pub fn all(kernels: &Kernels) -> Vec<Case> {
 fn products() -> Vec<Case> {
     let lopsided = Window { size: [3, 2], stride: [2, 1], dilation: [1, 2], padding: [2, 0, 1, 3] };
     let strided = Window::square(3).with_stride(2).with_padding(1);
+    let uneven = Window { size: [5, 3], stride: [3, 2], dilation: [1, 1], padding: [4, 1, 0, 2] };
     let grouped = |groups, geometry| Convolution { groups, ..geometry };
     let table = [
         ("odd 3×3", same(Shape::new(9, 7, 5), 11, 3), RELU, RELU),
@@ -115,6 +116,12 @@ fn products() -> Vec<Case> {
             Convolution::new(Shape::new(4, 8, 8), 5, Window::square(1).with_stride(3)),
             PLAIN,
             PLAIN,
+        ),
+        (
+            "uneven strides",
+            grouped(2, Convolution::new(Shape::new(6, 10, 9), 10, uneven)),
+            RELU,
+            ADDED,
         ),
         ("two groups", grouped(2, same(Shape::new(16, 4, 6), 24, 3)), POOLED, RELU),
         ("depthwise", grouped(5, same(Shape::new(5, 6, 6), 10, 3)), POOLED, PLAIN),

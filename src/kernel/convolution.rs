@@ -177,7 +177,14 @@ impl Kernels {
         let input =
             Shape { channels: geometry.groups * geometry.weight_rows(), ..geometry.output() };
         let unfolded = Convolution { input, window: Window::square(1), ..*geometry };
-        let wasteful = geometry.group_inputs() < NARROW || geometry.window.stride != [1, 1];
+        let (Window { size, stride, .. }, step) = (geometry.window, geometry.window.tap_step());
+        // Storing patches is what costs on a CPU. The defaults for GPUs were measured with them.
+        let direct = matches!(self.schedule(), Schedule::Subgroup { .. })
+            && step == stride
+            && size[0] >= step[0]
+            && size[1] >= step[1];
+        let wasteful =
+            geometry.group_inputs() * step[0] * step[1] < NARROW || (stride != [1, 1] && !direct);
         let fits = unfolded.check().is_ok()
             && batch.capacity() * input.size() <= self.gpu.largest_buffer();
         (wasteful && fits && unfolded != *geometry).then_some(unfolded)

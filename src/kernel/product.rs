@@ -71,7 +71,18 @@ impl Product {
         let (rows, columns, depth) = match self.view {
             View::Forward => (output_pixels, outputs, geometry.weight_rows()),
             View::InputGradient => {
-                (images * geometry.input.pixels(), inputs, geometry.window.taps() * outputs)
+                let (Window { size, padding, .. }, step) =
+                    (geometry.window, geometry.window.tap_step());
+                let squares = |axis: usize, side: usize| {
+                    (side + padding[axis] % step[axis]).div_ceil(step[axis])
+                };
+                let rows =
+                    images * squares(0, geometry.input.height) * squares(1, geometry.input.width);
+                (
+                    rows,
+                    step[0] * step[1] * inputs,
+                    size[0].div_ceil(step[0]) * size[1].div_ceil(step[1]) * outputs,
+                )
             }
             View::WeightGradient => (geometry.parameter_rows(), outputs, output_pixels),
             View::WinnersInputGradient => {

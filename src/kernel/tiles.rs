@@ -107,10 +107,13 @@ fn software_blocks(Extent { rows, columns, winners, .. }: Extent, lanes: usize) 
         (_, ..=8) => [1, 2],
         (_, ..=16) => [down, 4],
         _ if winners && rows > columns => [1, 8],
-        (2, ..=24) => [2, 6],
+        (2, ..=24) if winners => [2, 6],
+        (2, ..=24) => [1, 8],
         _ if winners => [down, 8],
         (_, 33..=48) => [1, 12],
         (_, 49..=64) | (1, 65..) => [1, 16],
+        // Taller tiles would be too empty.
+        _ if 8 * rows.next_multiple_of(8 * lanes) > 9 * rows.next_multiple_of(4 * lanes) => [1, 8],
         _ => [down, 8],
     }
 }

@@ -78,6 +78,11 @@ impl Window {
         self.size[0] * self.size[1]
     }
 
+    /// Along each axis, the distance between the taps that can lie over one input pixel.
+    pub(crate) fn tap_step(self) -> [usize; 2] {
+        [0, 1].map(|axis| if self.dilation[axis] == 1 { self.stride[axis] } else { 1 })
+    }
+
     fn span(self, axis: usize) -> usize {
         self.size[axis].saturating_sub(1).saturating_mul(self.dilation[axis]).saturating_add(1)
     }
