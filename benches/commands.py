@@ -95,7 +95,8 @@ def compare(binary: str, device: str, budget: float) -> None:
 
         row(
             f"`attack --attack pgd`, {images} images",
-            attack_rate("--attack pgd"),
+            # With a source, every image takes all 40 steps, as in PyTorch.
+            attack_rate("--attack pgd --source @0"),
             pytorch_rate("pgd", images),
             "images/s",
         )

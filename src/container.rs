@@ -1,6 +1,8 @@
 //! What gibbon's own files share: safetensors, with a format, a version and JSON in the metadata.
 
 use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
@@ -12,6 +14,10 @@ use crate::{Error, Result, file};
 
 /// All the metadata is under one key, because safetensors writes several in a random order.
 const METADATA_KEY: &str = "gibbon";
+
+/// A checkpoint of the largest network fits.
+const LARGEST_FILE: u64 = 17 << 30;
+const LARGEST_JSON: u64 = 64 << 20;
 
 /// A result whose error still lacks the file's name.
 pub(crate) type Parsed<T> = Result<T, Box<dyn std::error::Error>>;
@@ -99,8 +105,18 @@ impl Format {
 }
 
 pub(crate) fn load<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Parsed<T>) -> Result<T> {
-    let bytes = std::fs::read(path).map_err(|cause| Error::file(path, cause))?;
+    let bytes = read(path).map_err(|cause| Error::file(path, cause))?;
     decode(&bytes).map_err(|cause| Error::file(path, cause))
+}
+
+/// A file that doesn't start like safetensors is cut short, so a wrong one is refused quickly.
+fn read(path: &Path) -> std::io::Result<Vec<u8>> {
+    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    file.by_ref().take(LARGEST_JSON).read_to_end(&mut bytes)?;
+    if bytes.get(8) == Some(&b'{') {
+        file.take(LARGEST_FILE - LARGEST_JSON).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
 }
 
 pub(crate) fn save(path: &Path, encoded: Parsed<Vec<u8>>) -> Result<()> {

@@ -1,5 +1,5 @@
 // DeepFool (Moosavi-Dezfooli, Fawzi and Frossard, 2016): takes each rival class's boundary to be
-// flat, and steps just across the nearest. Each phase of a turn brings one rival's gradient.
+// flat, and steps across the nearest. Each phase of a turn brings one rival's gradient.
 {% set steps_up = false %}
 {% include "common/search.wgsl" %}
 
@@ -11,6 +11,8 @@ const STEP = 1u;
 const_assert VECTORS == 2u;
 
 const OVERSHOOT = 1.02;
+// A boundary isn't flat, so a step longer than this share of the change so far goes only halfway.
+const TRUSTED = 0.1;
 
 fn usable_slope(item: u32) -> Values {
     let slope = gradient[start + item];
@@ -36,8 +38,13 @@ fn advance(row: u32) {
         let fooled = scores[row].y > args.enough;
         judge(fooled, scores[row].y);
         finish_if(fooled);
+        var step = 0.0;
         {{ each_item }} {
-            images[start + item] = boxed(item, images[start + item] + OVERSHOOT * vectors[at(STEP, item)]);
+            step += inner(vectors[at(STEP, item)], vectors[at(STEP, item)]);
+        }
+        let share = select(OVERSHOOT, 0.5, total(vec4(step)).x > TRUSTED * TRUSTED * squared_change());
+        {{ each_item }} {
+            images[start + item] = boxed(item, images[start + item] + share * vectors[at(STEP, item)]);
         }
     }
 }

@@ -1,58 +1,28 @@
 // input gradient[pixel][channel] = Σ output gradient[pixel over it][k] · weights[tap, channel][k],
 // over every tap and output channel.
-//
-// With a stride, most taps never lie over a given pixel. So a row is a square of TAP_STEP pixels,
-// which the same windows reach, and a column is one channel of one of them. With none, it is a pixel.
 {% include "common/rule.wgsl" %}
 
-const COLUMNS = TAP_STEP.x * TAP_STEP.y * GROUP_INPUTS;
-// The squares start this far outside the image, so that their corners lie under the first tap.
-const SHIFT = PADDING % TAP_STEP;
-const SQUARES = (IN_EXTENT + SHIFT + TAP_STEP - 1u) / TAP_STEP;
-const ALL_SQUARES = SQUARES.x * SQUARES.y;
-{% set squares = STRIDE_DOWN * STRIDE_ACROSS > 1 %}
+const COLUMNS = GROUP_INPUTS;
 
 fn depth() -> u32 {
-    return REACHING_TAPS * GROUP_OUTPUTS;
-}
-
-fn corner(row: u32) -> vec2u {
-    return point_at(row % ALL_SQUARES, SQUARES.y) * TAP_STEP - SHIFT;
-}
-
-// The tap over a square's corner, or with `column`'s place in the square added, over that pixel.
-fn tap_at(k: u32, column: u32) -> vec2u {
-    return point_at(k / GROUP_OUTPUTS, TAPS_WITHIN_REACH.y) * TAP_STEP + place_of(column);
-}
-
-fn place_of(column: u32) -> vec2u {
-    return {{ "point_at(column / GROUP_INPUTS, TAP_STEP.y)" if squares else "vec2u()" }};
+    return TAPS * GROUP_OUTPUTS;
 }
 
 fn a_index(row: u32, k: u32) -> u32 {
-    let pixel = pixel_over(corner(row), {{ "dot(tap_at(k, 0u), vec2(WINDOW_WIDTH, 1u))" if squares else "k / GROUP_OUTPUTS" }});
-    return select(output_index(row / ALL_SQUARES, pixel, k % GROUP_OUTPUTS), ABSENT, pixel == ABSENT);
+    let pixel = pixel_over(point_at(row % IN_PIXELS, IN_WIDTH), k / GROUP_OUTPUTS);
+    return select(output_index(row / IN_PIXELS, pixel, k % GROUP_OUTPUTS), ABSENT, pixel == ABSENT);
 }
 
 fn b_index(column: u32, k: u32) -> u32 {
-{% if squares %}
-    let tap = tap_at(k, column);
-    let index = parameter_index((tap.x * WINDOW_WIDTH + tap.y) * GROUP_INPUTS + column % GROUP_INPUTS, k % GROUP_OUTPUTS);
-    return select(ABSENT, index, all(tap < vec2(WINDOW_HEIGHT, WINDOW_WIDTH)));
-{% else %}
     return parameter_index(k / GROUP_OUTPUTS * GROUP_INPUTS + column, k % GROUP_OUTPUTS);
-{% endif %}
 }
 
 fn store_strip(row: u32, column: u32, sums: Strip) {
-    let channel = group * GROUP_INPUTS + column % GROUP_INPUTS;
+    let channel = group * GROUP_INPUTS + column;
 {% for i in range(4) %}
-    {
-        let square = row + {{ i }}u;
-        let point = corner(square) + place_of(column);
-        if (square < args.rows){{ " & all(point < IN_EXTENT)" if squares else "" }} {
-            send_back(square / ALL_SQUARES, (point.x * IN_WIDTH + point.y) * IN_CHANNELS + channel, sums[{{ i }}]);
-        }
+    if row + {{ i }}u < args.rows {
+        let pixel = row + {{ i }}u;
+        send_back(pixel / IN_PIXELS, pixel % IN_PIXELS * IN_CHANNELS + channel, sums[{{ i }}]);
     }
 {% endfor %}
 }

@@ -1,5 +1,7 @@
 //! Running a recipe over a data set: stage by stage, and batch by batch.
 
+use std::mem::discriminant;
+
 use super::recipe::sure_margin;
 use super::round::Round;
 use super::{Recipe, Search};
@@ -60,7 +62,7 @@ pub(crate) fn craft_from(
             .upload(&region.values(data.shape())?.into_iter().map(f32::from).collect::<Vec<_>>())
     });
     let mut attacker = Attacker {
-        pass: Pass::new(network, batch_size(network, total, recipe)?)?,
+        pass: pass_for(&recipe.search.stages()[0], network, batch_size(network, total, recipe)?)?,
         region: region.transpose()?,
         clocks: Clocks::new(network.gpu(), &[Clock::default()])?,
         classes: targets.as_deref().unwrap_or(labels),
@@ -84,6 +86,14 @@ pub(crate) fn craft_from(
         targets,
         by_square,
     })
+}
+
+/// A pass with no way back stores half as much.
+fn pass_for(search: &Search, network: &Network, capacity: usize) -> Result<Pass> {
+    match search {
+        Search::Noise(_) | Search::Square(_) => Pass::forward_only(network, capacity),
+        _ => Pass::new(network, capacity),
+    }
 }
 
 fn batch_size(network: &Network, images: usize, recipe: &Recipe) -> Result<usize> {
@@ -137,6 +147,9 @@ impl Attacker<'_> {
             pending.retain(|&image| {
                 recipe.goes_on() || self.found.margins[image] <= sure_margin(Precision::F32)
             });
+            if index > 0 && discriminant(&round.search) != discriminant(&rounds[index - 1].search) {
+                self.pass = pass_for(&round.search, self.pass.network(), capacity)?;
+            }
             for (start, images) in (0..).step_by(capacity).zip(pending.chunks(capacity)) {
                 // Random numbers follow an image's place, so the batch size doesn't change them.
                 // Counting down keeps clear of the noise that training drew with the same seed.

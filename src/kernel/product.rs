@@ -117,6 +117,9 @@ impl Product {
         let across = |operand| Operand { along_k: false, ..operand };
         match self.view {
             View::Forward => ("views/forward.wgsl", [input, across(parameters)], ""),
+            View::InputGradient if geometry.window.tap_step() != [1, 1] => {
+                ("views/strided_input_gradient.wgsl", [output, parameters], "a")
+            }
             View::InputGradient => ("views/input_gradient.wgsl", [output, parameters], "a"),
             View::WinnersInputGradient => {
                 ("views/winners_input_gradient.wgsl", [pooled, parameters], "a")

@@ -100,7 +100,10 @@ impl Schedule {
 }
 
 /// What measured fastest on lavapipe.
-fn software_blocks(Extent { rows, columns, winners, .. }: Extent, lanes: usize) -> [usize; 2] {
+fn software_blocks(
+    Extent { rows, columns, depth, winners, .. }: Extent,
+    lanes: usize,
+) -> [usize; 2] {
     let down = if rows <= 4 * lanes { 1 } else { 2 };
     match (down, columns) {
         (2, ..=4) => [2, 1],
@@ -110,6 +113,8 @@ fn software_blocks(Extent { rows, columns, winners, .. }: Extent, lanes: usize) 
         (2, ..=24) if winners => [2, 6],
         (2, ..=24) => [1, 8],
         _ if winners => [down, 8],
+        (2, 25..=32) if depth <= 32 => [1, 8],
+        (2, 49..=64) if depth <= 512 && rows >= 64 * lanes => [2, 8],
         (_, 33..=48) => [1, 12],
         (_, 49..=64) | (1, 65..) => [1, 16],
         // Taller tiles would be too empty.

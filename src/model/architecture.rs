@@ -12,6 +12,8 @@ use crate::{Error, Result, Shape};
 
 /// The loss loops over the classes three times, and lavapipe ends loops at 65,535 turns.
 const MOST_CLASSES: usize = 20_000;
+const MOST_LAYERS: usize = 8192;
+const MOST_PARAMETERS: usize = 1 << 30;
 
 /// What a layer computes.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,6 +100,8 @@ impl Architecture {
             Mismatch,
             "a classifier needs between 2 and {MOST_CLASSES} classes, but the labels give {classes}"
         );
+        let layers = description.layers.len();
+        ensure!(layers <= MOST_LAYERS, Mismatch, "{layers} layers exceed {MOST_LAYERS}");
         let saved = Saved { input, classes, description: description.clone() };
         let mut architecture = Self { saved, layers: Vec::new() };
         for (index, entry) in description.layers.iter().enumerate() {
@@ -110,6 +114,12 @@ impl Architecture {
                 |cause| Error::Mismatch(format!("layer {} ({name}): {cause}", index + 1));
             architecture.layers.push(layer.map_err(in_layer)?);
         }
+        let count: usize = architecture.weighted().map(|(_, it)| it.parameter_count()).sum();
+        ensure!(
+            count <= MOST_PARAMETERS,
+            Mismatch,
+            "{count} parameters in all exceed {MOST_PARAMETERS}"
+        );
         architecture.check_ends().map(|()| architecture)
     }
 

@@ -1,5 +1,7 @@
 //! A network as users write it: a list of layers, with no sizes that follow from the data.
 
+use std::fs::File;
+use std::io::{Read, read_to_string};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +14,7 @@ use crate::{Error, Result, Shape};
 /// What layers call the input.
 pub(super) const IMAGE: &str = "image";
 
+const LARGEST_FILE: u64 = 4 << 20;
 const BUILT_IN: [(&str, &str); 3] = [
     ("paper", include_str!("../../architectures/paper.toml")),
     ("small", include_str!("../../architectures/small.toml")),
@@ -108,9 +111,17 @@ impl Description {
             return Self::parse(text);
         }
         let path = Path::new(name);
-        let text = std::fs::read_to_string(path).map_err(|cause| {
-            Error::file(path, format!("not paper, small, mlp or a readable description: {cause}"))
-        })?;
+        let text = File::open(path)
+            .and_then(|file| read_to_string(file.take(LARGEST_FILE + 1)))
+            .map_err(|cause| {
+                Error::file(
+                    path,
+                    format!("not paper, small, mlp or a readable description: {cause}"),
+                )
+            })?;
+        if text.len() as u64 > LARGEST_FILE {
+            return Err(Error::file(path, "a description may be at most 4 MiB"));
+        }
         Self::parse(&text).map_err(|cause| Error::file(path, cause))
     }
 

@@ -114,3 +114,19 @@ fn a_damaged_model_file_names_its_fault() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn what_passes_the_limits_is_refused_before_memory_is_taken() -> Outcome {
+    let fitted = |layer: &str, count| {
+        let text = format!("layers = [{} {{ type = 'dense' }}]", layer.repeat(count));
+        Architecture::new(&Description::parse(&text)?, Shape::flat(16_000), 2)
+    };
+    assert_refused(fitted("{ type = 'relu' },", 9000), "9001 layers exceed 8192");
+    assert_refused(fitted("{ type = 'dense', units = 16000 },", 5), "parameters in all exceed");
+
+    let sparse = tempfile::NamedTempFile::new()?;
+    sparse.as_file().set_len(1 << 30)?;
+    assert_refused(Model::load(sparse.path()), "not a safetensors model");
+    assert_refused(Description::open(&sparse.path().to_string_lossy()), "at most 4 MiB");
+    Ok(())
+}

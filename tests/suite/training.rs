@@ -8,11 +8,11 @@ use gibbon::model::{Architecture, Description, Method, Model, Norm, Schedule, Tr
 use gibbon::network::Network;
 use gibbon::reference::{Adam, Net, widen};
 use gibbon::train::{Trainer, order, train};
-use gibbon::{Progress, wgpu};
+use gibbon::{Progress, Shape, wgpu};
 
 use crate::support::{
     EVERY_LAYER, Outcome, assert_close, assert_refused, digit_model, digits, kernels,
-    kernels_within, tiny_problem,
+    kernels_within, random_data, tiny_problem,
 };
 
 fn settings(method: Method) -> Training {
@@ -134,6 +134,25 @@ fn a_batch_that_does_not_fit_goes_through_in_parts() -> Outcome {
         .iter()
         .zip(&parameters)
         .for_each(|(found, expected)| assert_close(&widen(found), expected, 1e-4));
+    Ok(())
+}
+
+#[test]
+fn no_dispatch_of_a_huge_batch_comes_near_a_watchdog() -> Outcome {
+    // Its tensors are small and its arithmetic is large, so no buffer's size splits it.
+    let layers = "layers = [{ type = 'conv', channels = 256, kernel = 1 }, { type = 'conv', channels = 256, kernel = 7, padding = 3 }, { type = 'dense' }]";
+    let data = random_data(Shape::new(1, 4, 4), 2000, 2)?;
+    let architecture = Architecture::new(&Description::parse(layers)?, data.shape(), 2)?;
+    let heaviest = architecture.weighted().map(|(_, geometry)| geometry.flops()).max().unwrap_or(0);
+    let network = Network::new(&kernels(), &Model::initial(&architecture, 0))?;
+    let trainer =
+        Trainer::new(&network, &data, &[Training { batch_size: 2000, ..Training::default() }])?;
+    for images in [trainer.pass().batch().capacity(), network.batch_size(2000, Some(2000))?] {
+        assert!(
+            (25_000_000_000..=50_000_000_000).contains(&(images as u64 * heaviest)),
+            "{images}"
+        );
+    }
     Ok(())
 }
 

@@ -57,7 +57,8 @@ impl SearchTrial {
                     (original[i] - f64::from(free(i)) * w / (2.0 * LAMBDA)).clamp(0.0, 1.0)
                 }
                 Self::Apgd(Norm::L2) => original[i] + RADIUS * w / squared.sqrt(),
-                Self::DeepFool => original[i] + 1.02 * gap * w / squared,
+                // Four steps of half the rest, and one that overshoots it.
+                Self::DeepFool => original[i] + (15.0 + 1.02) / 16.0 * gap * w / squared,
                 _ => (original[i] + RADIUS * w.signum()).clamp(0.0, 1.0),
             };
             weights.enumerate().map(moved).collect()
@@ -71,7 +72,7 @@ impl SearchTrial {
                 6,
             ),
             Self::Apgd(norm) => (Technique::Apgd, norm, 8),
-            Self::DeepFool => (Technique::DeepFool, Norm::L2, 3),
+            Self::DeepFool => (Technique::DeepFool, Norm::L2, 7),
             _ => (Technique::Square(rig.clocks()?.0.random(Purpose::Start)), Norm::Linf, 900),
         };
         let terms = Terms {
