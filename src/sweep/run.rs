@@ -140,6 +140,8 @@ impl Sweep<'_> {
         let each = (gpu.allocated_bytes() - before)
             .saturating_sub(self.data.count() * self.data.shape().size())
             + weights;
+        // A software adapter also keeps copies of the operands in textures, rounded up in size.
+        let each = if gpu.adapter().software { 5 * each / 2 } else { each };
         let by_work = one.pass().network().most_images() / one.pass().batch().capacity();
         let (mut at_once, steps) =
             ((self.memory / each).min(by_work).clamp(1, cells.len()), one.total_steps() as f64);

@@ -1,4 +1,5 @@
-"""Kills gibbon 50 times at random moments, across training, sweeps and downloads, and fills its disk.
+"""Kills gibbon 50 times at random moments, across training, sweeps and downloads; then exhausts its
+memory, and fills its disk.
 
 Downloads come from a server of this script's own, on the loopback address. `scripts/check-faults`
 runs it with a small disk to fill.
@@ -8,6 +9,7 @@ import argparse
 import gzip
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -138,6 +140,19 @@ def fill_the_disk(bench: Bench, disk: Path) -> None:
     print("a full disk: four commands failed clearly and lost nothing, and training then resumed")
 
 
+def exhaust_the_memory(bench: Bench) -> None:
+    """A software adapter's memory is the process's, so a cap on that stands in for a full GPU."""
+    layers = "{ type = 'conv', channels = 64, kernel = 1 }, " * 60
+    (bench.folder / "deep.toml").write_text(f"layers = [{layers} {{ type = 'dense' }}]")
+    shutil.copy(bench.folder / "unbroken", bench.folder / "model")
+    child = bench.start("train --data sample --arch deep.toml --batch-size 5000 --out model")
+    resource.prlimit(child.pid, resource.RLIMIT_AS, (6 << 30, 6 << 30))
+    errors = child.communicate()[1]
+    assert child.returncode == 1 and "out of memory" in errors, errors
+    bench.same("model", "unbroken")
+    print(f"no memory left: {errors.strip()}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("gibbon", type=Path)
@@ -148,6 +163,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(options.gibbon.resolve(), Path(folder), serve(options.mnist))
         kill_at_random(bench, options.mnist)
+        exhaust_the_memory(bench)
         fill_the_disk(bench, options.disk)
 
 
