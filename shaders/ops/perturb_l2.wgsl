@@ -1,10 +1,10 @@
 // Moves images within an L2 ball round their originals: to a random start, or a step along a gradient.
-{% set steps_up = "gradient" in bind %}
 {% include "common/budget.wgsl" %}
 
 {{ bind.radii }} radii: array<f32>;
 
-{% if steps_up %}
+{% if "gradient" in bind %}
+{% include "common/step_up.wgsl" %}
 {% include "common/ascent.wgsl" %}
 
 var<private> probe_start: u32;

@@ -1,7 +1,7 @@
 // Auto-PGD (Croce and Hein, 2020): steps with momentum. At checkpoints that come ever sooner, an
 // image that has stopped gaining halves its step and goes back to its best point.
-{% set steps_up = true %}
 {% include "common/search.wgsl" %}
+{% include "common/step_up.wgsl" %}
 
 struct Own {
     step: f32,

@@ -1,6 +1,5 @@
 // Carlini and Wagner's L2 attack (2017): Adam on ‖x − x₀‖² + c·max(−margin, 0), in rounds that
 // bisect for the smallest c that succeeds. Each image moves on to its next round when it is ready.
-{% set steps_up = false %}
 {% include "common/search.wgsl" %}
 
 struct Own {

@@ -1,6 +1,5 @@
 // DeepFool (Moosavi-Dezfooli, Fawzi and Frossard, 2016): takes each rival class's boundary to be
 // flat, and steps across the nearest. Each phase of a turn brings one rival's gradient.
-{% set steps_up = false %}
 {% include "common/search.wgsl" %}
 
 struct Own {

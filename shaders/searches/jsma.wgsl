@@ -1,7 +1,6 @@
 // The saliency map attack (Papernot and others, 2016): each turn sends the most salient pair of
 // values to an end of their range. Its two phases bring the gradients of the goal class's logit and
 // of the others' sum, each signed so that up is good.
-{% set steps_up = false %}
 {% include "common/search.wgsl" %}
 
 struct Own {

@@ -3,7 +3,6 @@
 //
 // The history holds the loss's change of gradient alone. The penalty's share, 2λ·s, is added on
 // use, so the history stays true when the search for λ moves it.
-{% set steps_up = false %}
 {% include "common/search.wgsl" %}
 
 struct Own {

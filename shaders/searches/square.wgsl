@@ -1,6 +1,5 @@
 // Square Attack (Andriushchenko, Croce, Flammarion and Hein, 2020): a random search that redraws the
 // change in one shrinking square, and keeps it if the margin rises. It needs no gradient.
-{% set steps_up = false %}
 {% include "common/search.wgsl" %}
 {% include "common/random.wgsl" %}
 

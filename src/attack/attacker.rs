@@ -150,6 +150,10 @@ impl Attacker<'_> {
             if index > 0 && discriminant(&round.search) != discriminant(&rounds[index - 1].search) {
                 self.pass = pass_for(&round.search, self.pass.network(), capacity)?;
             }
+            let task = match rounds.len() {
+                1 => "attacking".to_owned(),
+                count => format!("attacking, round {} of {count}", index + 1),
+            };
             for (start, images) in (0..).step_by(capacity).zip(pending.chunks(capacity)) {
                 // Random numbers follow an image's place, so the batch size doesn't change them.
                 // Counting down keeps clear of the noise that training drew with the same seed.
@@ -159,17 +163,11 @@ impl Attacker<'_> {
                     position: (self.first + start) as u32,
                 };
                 self.clocks.set(self.pass.network().gpu(), &[clock])?;
-                let ended = self.search(round, images)?;
+                let ended = self.search(round, images, &mut |share| {
+                    let done = start + (share * images.len() as f64) as usize;
+                    observer(Progress::Working { task: &task, done, total: pending.len() });
+                })?;
                 self.keep(round, images, &ended, rounds.len() > 1)?;
-                let task = match rounds.len() {
-                    1 => "attacking".to_owned(),
-                    count => format!("attacking, round {} of {count}", index + 1),
-                };
-                observer(Progress::Working {
-                    task: &task,
-                    done: start + images.len(),
-                    total: pending.len(),
-                });
             }
         }
         Ok(())

@@ -20,7 +20,12 @@ pub(super) struct Round {
 
 impl Attacker<'_> {
     /// Leaves one round's results in the pass, in the order that [`rows::run`] tells.
-    pub(super) fn search(&self, round: &Round, images: &[usize]) -> Result<Vec<(usize, Status)>> {
+    pub(super) fn search(
+        &self,
+        round: &Round,
+        images: &[usize],
+        report: &mut dyn FnMut(f64),
+    ) -> Result<Vec<(usize, Status)>> {
         let Self { pass, recipe, clocks, targeted, .. } = self;
         let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
         let (batch, search, targeted) = (self.load(images)?, &round.search, *targeted);
@@ -41,7 +46,8 @@ impl Attacker<'_> {
             enough: sure_margin(precision),
             persists: recipe.goes_on(),
         };
-        let run = |turns: &dyn rows::Turns| rows::run(turns, pass, batch, search.turns());
+        let mut run =
+            |turns: &dyn rows::Turns| rows::run(turns, pass, batch, search.turns(), report);
         let (technique, mode) = match search {
             Search::Noise(_) => {
                 let ball = Ball { norm: Norm::Linf, ..ball };

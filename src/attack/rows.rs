@@ -26,12 +26,13 @@ pub(super) trait Turns {
 }
 
 /// Takes up to `count` turns. The results are then in the pass's images, but in another order: this
-/// returns, for each row, the row that it started in and how it ended.
+/// returns, for each row, the row that it started in and how it ended. `report` gets the share done.
 pub(super) fn run(
     turns: &dyn Turns,
     pass: &Pass,
     batch: Batch,
     count: usize,
+    report: &mut dyn FnMut(f64),
 ) -> Result<Vec<(usize, Status)>> {
     let mut rows: Vec<_> = (0..batch.images()).map(|row| (row, Status::default())).collect();
     let (mut active, mut done, mut plan) = (rows.len(), 0, None);
@@ -45,6 +46,7 @@ pub(super) fn run(
         rows[..active].iter_mut().zip(turns.status()?).for_each(|(row, status)| row.1 = status);
 
         let unfinished = rows.iter().filter(|(_, status)| !status.finished).count();
+        report(1.0 - (unfinished * (count - done)) as f64 / (rows.len() * count) as f64);
         // A new plan costs more than a few idle rows do.
         if done == count || 16 * unfinished > 15 * active {
             plan = Some(current);

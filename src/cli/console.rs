@@ -188,7 +188,9 @@ Progress::Sweeping { done, total } => self.advance("sweeping", (1e3 * done) as u
         }
         self.bar.set_position(done as u64);
         self.bar.set_message(message(self.bar.per_sec()));
-        if !std::io::stderr().is_terminal() && self.last_logged.elapsed() >= LOG_INTERVAL {
+        // A task that has only just begun has no estimate yet.
+        let due = self.last_logged.elapsed() >= LOG_INTERVAL && self.bar.elapsed().as_secs() >= 1;
+        if due && !std::io::stderr().is_terminal() {
             eprintln!("{task}: {}, {} left", self.bar.message(), HumanDuration(self.bar.eta()));
             self.last_logged = Instant::now();
         }

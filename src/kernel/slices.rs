@@ -6,7 +6,7 @@ use super::{
 };
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::model::{Convolution, Pooling};
+use crate::model::{Convolution, Norm, Pooling};
 use crate::{Result, Shape};
 
 /// The operations of [`Kernels`] on slices, with the same layouts. The number of images follows
@@ -237,15 +237,7 @@ impl Slices<'_> {
             (self.images("images", images, size)?, &self.exactly("originals", originals, size)?);
         plan(
             batch,
-            Ball {
-                size,
-                originals,
-                images: &images,
-                radii,
-                norm: crate::model::Norm::Linf,
-                clip,
-                region: None,
-            },
+            Ball { size, originals, images: &images, radii, norm: Norm::Linf, clip, region: None },
         )?
         .run()?;
         self.0.gpu.read(&images)

@@ -9,6 +9,7 @@ use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
 use crate::kernel::{Ball, Batch, Clocks, Dropout, Kernels, Output, Purpose, Rule, Scores, Sink};
+use crate::model::Norm;
 
 /// What a pass is for.
 #[derive(Clone, Copy, Debug)]
@@ -140,7 +141,7 @@ impl Pass {
             originals: &self.originals,
             images: &self.images,
             radii,
-            norm: crate::model::Norm::Linf,
+            norm: Norm::Linf,
             clip,
             region: None,
         }
