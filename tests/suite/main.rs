@@ -20,6 +20,8 @@ mod kernels;
 mod layout;
 mod lbfgs;
 mod linear;
+#[cfg(feature = "cli")]
+mod manual;
 mod models;
 mod onnx;
 mod pitfalls;
