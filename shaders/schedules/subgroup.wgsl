@@ -1,6 +1,7 @@
 // For software adapters, where a subgroup is one SIMD register and a load costs as much as dozens
 // of multiplications. Each lane owns BLOCKS_DOWN blocks of rows across the whole tile. The lanes
 // share out the loading of B and pass it round by shuffles, so a tile loads every value once.
+// Without the subgroup feature, each lane loads all of B itself.
 //
 // With `winners`, each value of A names one of four candidates for B in its two lowest bits. Four
 // lanes load the four, and the shuffle that passes them round makes the choice for nothing. That
@@ -26,7 +27,7 @@ fn main(place: Place) {
 {% for r in range(BLOCKS_DOWN) %}
         let a{{ r }} = block_of_a(tile.row + 4u * (lane + {{ r * lanes }}u), k);
 {% endfor %}
-{% for round in range((TILE_COLUMNS + sharers - 1) // sharers) %}
+{% for round in range((TILE_COLUMNS + sharers - 1) // sharers) if shuffles %}
         let n{{ round }} = lane / {{ lanes // sharers }}u + {{ round * sharers }}u;
 {% if b_along_k %}
         let share{{ round }} = load_b(tile.column + n{{ round }}, k);
@@ -56,11 +57,15 @@ fn main(place: Place) {
 {% endfor %}
 {% else %}
 {% for c in range(BLOCKS_ACROSS) %}
+{% if shuffles %}
         let b{{ c }} = mat4x4f(
 {% for n in range(4 * c, 4 * c + 4) %}
             subgroupShuffle(share{{ n // lanes }}, {{ n % lanes }}u),
 {% endfor %}
         );
+{% else %}
+        let b{{ c }} = block_of_b(tile.column + {{ 4 * c }}u, k);
+{% endif %}
 {% for r in range(BLOCKS_DOWN) %}
         sums_{{ r }}_{{ c }} = multiply_add(a{{ r }}, b{{ c }}, sums_{{ r }}_{{ c }});
 {% endfor %}

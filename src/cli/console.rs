@@ -141,14 +141,20 @@ pub fn print_text(text: &str) -> Result<()> {
 pub struct Meter {
     bar: ProgressBar,
     task: String,
+    /// How much was done when the bar began.
+    first: usize,
     last_logged: Instant,
 }
 
 impl Meter {
     /// An observer whose bar goes when it is dropped.
     pub fn observer() -> impl FnMut(Progress) {
-        let mut meter =
-            Self { bar: ProgressBar::hidden(), task: String::new(), last_logged: Instant::now() };
+        let mut meter = Self {
+            bar: ProgressBar::hidden(),
+            task: String::new(),
+            first: 0,
+            last_logged: Instant::now(),
+        };
         move |progress| meter.show(progress)
     }
 
@@ -177,21 +183,23 @@ Progress::Sweeping { done, total } => self.advance("sweeping", (1e3 * done) as u
 
     fn advance(&mut self, task: &str, done: usize, total: usize, message: impl Fn(f64) -> String) {
         if self.task != task || self.bar.position() > done as u64 {
-            let style = ProgressStyle::with_template("{prefix} {wide_bar} {msg}, {eta} left");
+            let style = ProgressStyle::with_template("{prefix} {wide_bar} {msg}");
             self.bar = ProgressBar::new(total as u64)
                 .with_style(style.expect("the template is valid"))
                 .with_prefix(task.to_owned())
                 .with_position(done as u64)
                 .with_finish(ProgressFinish::AndClear);
-            self.bar.reset_eta();
+            self.first = done;
             self.task = task.to_owned();
         }
         self.bar.set_position(done as u64);
-        self.bar.set_message(message(self.bar.per_sec()));
-        // A task that has only just begun has no estimate yet.
-        let due = self.last_logged.elapsed() >= LOG_INTERVAL && self.bar.elapsed().as_secs() >= 1;
-        if due && !std::io::stderr().is_terminal() {
-            eprintln!("{task}: {}, {} left", self.bar.message(), HumanDuration(self.bar.eta()));
+        // The whole task's pace is steadier than the latest, when work comes in uneven stages.
+        let rate = (done - self.first) as f64 / self.bar.elapsed().as_secs_f64();
+        let left = Duration::try_from_secs_f64(total.saturating_sub(done) as f64 / rate).ok();
+        let estimate = left.map_or(String::new(), |left| format!(", {} left", HumanDuration(left)));
+        self.bar.set_message(message(rate) + &estimate);
+        if !std::io::stderr().is_terminal() && self.last_logged.elapsed() >= LOG_INTERVAL {
+            eprintln!("{task}: {}", self.bar.message());
             self.last_logged = Instant::now();
         }
     }

@@ -7,7 +7,6 @@ use serde::Serialize;
 use super::Plan;
 use super::plan::Bound;
 use crate::Result;
-use crate::error::ensure;
 
 /// Each figure is the median of this many samples.
 const SAMPLES: usize = 5;
@@ -99,12 +98,13 @@ impl Plan {
 
     /// Runs each group of dispatches in a compute pass of its own, between two timestamps.
     fn time_passes(&self, passes: &[&[Bound]]) -> Result<Vec<f64>> {
-        ensure!(
-            self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY),
-            Limit,
-            "{} has no timestamp queries, which a profile needs",
-            self.gpu.adapter.name
-        );
+        if !self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+            // The host's clock also counts the submission and the wait.
+            let alone = |pass: &&[Bound]| {
+                Self { dispatches: pass.to_vec(), ..Self::new(&self.gpu) }.seconds_each(1)
+            };
+            return passes.iter().map(alone).collect();
+        }
         let (gpu, count) = (&self.gpu, 2 * passes.len() as u32);
         let descriptor =
             wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };

@@ -30,6 +30,9 @@ pub enum Precision {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tuning(pub(crate) BTreeMap<String, Tiling>);
 
+/// For a software adapter without subgroups, where the portable schedule's barriers are slow.
+const UNSHARED: Schedule = Schedule::Subgroup { lanes: 8, shuffles: false };
+
 /// The products that have been planned, for the tuner.
 pub(crate) type Log = Arc<Mutex<Vec<(Kernels, Product)>>>;
 
@@ -37,8 +40,9 @@ impl Kernels {
     /// The kernels that suit this device.
     pub fn new(gpu: &Gpu) -> Self {
         let schedule = match gpu.subgroup_size() {
-            Some(lanes) if gpu.adapter().software => Schedule::Subgroup { lanes },
-            _ => Schedule::Portable,
+            _ if !gpu.adapter().software => Schedule::Portable,
+            Some(lanes) => Schedule::Subgroup { lanes, shuffles: true },
+            None => UNSHARED,
         };
         Self {
             gpu: gpu.clone(),
@@ -55,8 +59,10 @@ impl Kernels {
     pub fn every_schedule(gpu: &Gpu) -> Vec<Self> {
         let usual = Self::new(gpu);
         let portable = (usual.schedule != Schedule::Portable).then(|| usual.portable());
+        let shuffling = matches!(usual.schedule, Schedule::Subgroup { shuffles: true, .. });
+        let unshared = shuffling.then(|| Self { schedule: UNSHARED, ..usual.clone() });
         let matrix = usual.with_matrix_units().ok();
-        [Some(usual), portable, matrix].into_iter().flatten().collect()
+        [Some(usual), unshared, portable, matrix].into_iter().flatten().collect()
     }
 
     /// The same kernels at this precision. For `f16`, the device's matrix units must first

@@ -109,7 +109,7 @@ impl Kernels {
     /// winners. They take their gradient from a [`Sink::tagged`], and do a third of the work.
     pub(crate) fn visits_winners(&self, geometry: &Convolution) -> bool {
         let Window { stride, dilation, .. } = geometry.window;
-        let suits = matches!(self.schedule(), Schedule::Subgroup { .. })
+        let suits = matches!(self.schedule(), Schedule::Subgroup { shuffles: true, .. })
             && [stride, dilation] == [[1, 1]; 2];
         suits && Pooling::halving(geometry.output()).halves_exactly()
     }

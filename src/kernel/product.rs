@@ -147,6 +147,7 @@ impl Product {
             .describe(self.dispatch.clone())?
             .part("view", view)
             .flag("winners", extent.winners)
+            .flag("shuffles", matches!(tiling.schedule, Schedule::Subgroup { shuffles: true, .. }))
             .constant("WIDTH", self.width)
             .count("rows", extent.rows)
             .count("parts", parts)

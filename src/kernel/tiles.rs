@@ -40,7 +40,7 @@ impl Schedule {
         match self {
             Self::Portable => PORTABLE.map(scaled(1)).into(),
             Self::Matrix { side, .. } => MATRIX.map(scaled(side)).into(),
-            Self::Subgroup { lanes } => {
+            Self::Subgroup { lanes, .. } => {
                 let usual = SUBGROUP.map(|blocks| self.of_lanes(lanes, blocks));
                 [&usual[..], &[self.one_row(lanes)]].concat()
             }
@@ -51,12 +51,12 @@ impl Schedule {
         match self {
             Self::Portable => self.gpu_default(extent, 1),
             Self::Matrix { side, .. } => self.gpu_default(extent, 16 / side),
-            Self::Subgroup { lanes }
+            Self::Subgroup { lanes, .. }
                 if extent.rows <= 4 && extent.columns > 32 && !extent.winners =>
             {
                 self.one_row(lanes).split(extent, 32, 1024)
             }
-            Self::Subgroup { lanes } => {
+            Self::Subgroup { lanes, .. } => {
                 self.of_lanes(lanes, software_blocks(extent, lanes)).split(extent, 32, 1024)
             }
         }

@@ -18,6 +18,8 @@ pub enum Schedule {
     Subgroup {
         /// The size of a subgroup.
         lanes: usize,
+        /// Whether the lanes share their loads, which needs the subgroup feature.
+        shuffles: bool,
     },
     /// Cooperative matrices, with `f16` operands and `f32` sums.
     Matrix {
@@ -138,7 +140,8 @@ impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Portable => "portable",
-            Self::Subgroup { .. } => "subgroup",
+            Self::Subgroup { shuffles: true, .. } => "subgroup",
+            Self::Subgroup { shuffles: false, .. } => "unshared",
             Self::Matrix { .. } => "matrix",
         })
     }

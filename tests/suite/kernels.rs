@@ -67,6 +67,14 @@ fn the_adapters_own_schedule_matches_the_reference_and_translates() -> Outcome {
     check_cases(|_| true)?.iter().try_for_each(|source| to_every_language(source))
 }
 
+/// On a GPU, which has no use for it, this is the portable schedule again.
+#[test]
+fn the_schedule_for_no_subgroups_matches_the_reference_and_translates() -> Outcome {
+    let shaders =
+        check_cases(|it| !matches!(it.schedule(), Schedule::Subgroup { shuffles: true, .. }))?;
+    shaders.iter().try_for_each(|source| to_every_language(source))
+}
+
 #[test]
 fn the_portable_schedule_matches_the_reference_and_translates() -> Outcome {
     let shaders = check_cases(|kernels| kernels.schedule() == Schedule::Portable)?;
@@ -112,8 +120,12 @@ fn f16_matches_the_reference_and_translates() -> Outcome {
 #[test]
 fn the_schedule_suits_the_adapter() {
     let kernels = kernels();
-    let subgroups = kernels.gpu().adapter().software && kernels.gpu().subgroup_size().is_some();
-    assert_eq!(matches!(kernels.schedule(), Schedule::Subgroup { .. }), subgroups);
+    let expected = match (kernels.gpu().adapter().software, kernels.gpu().subgroup_size()) {
+        (false, _) => "portable",
+        (true, Some(_)) => "subgroup",
+        (true, None) => "unshared",
+    };
+    assert_eq!(kernels.schedule().to_string(), expected);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use gibbon::data::{Dataset, Pixels, Split};
 use gibbon::gpu::Gpu;
-use gibbon::kernel::Kernels;
+use gibbon::kernel::{Kernels, Schedule};
 use gibbon::model::{Architecture, Description, Method, Model, Training};
 use gibbon::reference::relative_error;
 use gibbon::train::train;
@@ -58,13 +58,17 @@ pub fn kernels() -> Kernels {
     Kernels::new(&GPU)
 }
 
-/// Kernels on a device of the test's own, with no optional feature.
+/// A GPU's kernels, on a device of the test's own, with no optional feature.
 pub fn kernels_within(limits: wgpu::Limits) -> Outcome<Kernels> {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
     let adapter = pollster::block_on(instance.request_adapter(&Default::default()))?;
     let descriptor = wgpu::DeviceDescriptor { required_limits: limits, ..Default::default() };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))?;
-    Ok(Kernels::new(&Gpu::from_device(device, queue)))
+    let schedules = Kernels::every_schedule(&Gpu::from_device(device, queue));
+    Ok(schedules
+        .into_iter()
+        .find(|it| it.schedule() == Schedule::Portable)
+        .ok_or("no portable schedule")?)
 }
 
 pub fn in_repository(path: &str) -> PathBuf {
