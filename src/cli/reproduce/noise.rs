@@ -98,8 +98,8 @@ impl Noise {
         let mut notes = Vec::new();
         if *scale == Scale::Quick || (images, settings.test_images) != WHOLE {
             notes.push(format!(
-                "This is not the paper's scale: `{network}` trained for {epochs} epochs on {images} images. \
-                 Expect its pattern, not its numbers. --scale full on all of MNIST is its protocol."
+                "This is not the paper's scale: the {network} network trained for {epochs} epochs on {images} images. \
+                 For its numbers, run --scale full on all of MNIST."
             ));
         }
         if !missing.is_empty() {
