@@ -25,8 +25,12 @@ pub fn deviation(values: &[f64]) -> Option<f64> {
 /// Wilson's 95% interval for a share. Unlike the usual one, it holds near 0 and 1.
 pub fn interval(successes: usize, trials: usize) -> [f64; 2] {
     const Z: f64 = 1.959_964;
-    let (successes, trials) = (successes as f64, trials as f64);
-    let spread = Z * (successes * (trials - successes) / trials + Z * Z / 4.0).sqrt();
-    [-spread, spread]
-        .map(|side| ((successes + Z * Z / 2.0 + side) / (trials + Z * Z)).clamp(0.0, 1.0))
+    [-Z, Z].map(|z| wilson(successes, trials, z))
+}
+
+/// Wilson's bound on a share: the upper one for a positive `z`, the lower for a negative.
+pub fn wilson(count: usize, total: usize, z: f64) -> f64 {
+    let (count, total) = (count as f64, total.max(1) as f64);
+    let spread = z * (count * (total - count) / total + z * z / 4.0).sqrt();
+    ((count + z * z / 2.0 + spread) / (total + z * z)).clamp(0.0, 1.0)
 }

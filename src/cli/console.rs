@@ -168,14 +168,22 @@ impl Meter {
             Progress::Working { task, done, total } => {
                 self.advance(task, done, total, |_| format!("{done} of {total}"))
             }
-            Progress::Reviewed { epoch, clean, pgd, collapsed } => self.bar.suspend(|| {
-let (clean, pgd) = (100.0 * clean, 100.0 * pgd);
-if collapsed { eprintln!("warning: training has collapsed in epoch {epoch}: held-out images are {clean:.1}% clean, {pgd:.1}% under PGD"); } }),
+            Progress::Reviewed { epoch, clean, pgd, collapsed: true } => {
+                let (clean, pgd) = (100.0 * clean, 100.0 * pgd);
+                let grades = format!("held-out images are {clean:.1}% clean, {pgd:.1}% under PGD");
+                let warning = format!("warning: training has collapsed in epoch {epoch}: {grades}");
+                self.bar.suspend(|| eprintln!("{warning}"));
+            }
+            Progress::Planned { cells, due: 0, .. } => eprintln!("{cells} cells, 0 to run"),
             Progress::Planned { cells, due, at_once, seconds } => {
-let time = HumanDuration(Duration::from_secs_f64(seconds.min(1e9)));
-let plan = if due > 0 { format!(", up to {at_once} side by side, in about {time}") } else { String::new() };
-eprintln!("{cells} cells, {due} to run{plan}"); }
-Progress::Sweeping { done, total } => self.advance("sweeping", (1e3 * done) as usize, 1000 * total, |_| format!("{} of {total} cells", done.floor())),
+                let time = HumanDuration(Duration::from_secs_f64(seconds.min(1e9)));
+                let plan = format!("up to {at_once} side by side, in about {time}");
+                eprintln!("{cells} cells, {due} to run, {plan}");
+            }
+            Progress::Sweeping { done, total } => {
+                let message = |_| format!("{} of {total} cells", done.floor());
+                self.advance("sweeping", (1e3 * done) as usize, 1000 * total, message);
+            }
             Progress::Downloading { url } => eprintln!("Downloading {url}"),
             _ => {}
         }

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::statistics::wilson;
+
 use super::Verdict;
 
 /// The normal quantile for a one-sided 95% bound.
@@ -108,13 +110,6 @@ fn rising_steps(attacks: &[f32], benign: &[f32]) -> Vec<Step> {
         steps.push(step);
     }
     steps
-}
-
-/// Wilson's bound on a share: the upper one for a positive `z`, the lower for a negative.
-fn wilson(count: usize, total: usize, z: f64) -> f64 {
-    let (count, total) = (count as f64, total.max(1) as f64);
-    let spread = z * (count * (total - count) / total + z * z / 4.0).sqrt();
-    ((count + z * z / 2.0 + spread) / (total + z * z)).clamp(0.0, 1.0)
 }
 
 /// The corners of the ROC curve, as (share of false alarms, share of attacks caught), from (0, 0).
