@@ -56,6 +56,13 @@ struct Envelope<T> {
 #[derive(Deserialize)]
 struct Anything {}
 
+/// The start of a safetensors file, which can be read without the rest.
+#[derive(Deserialize)]
+struct Header {
+    #[serde(rename = "__metadata__")]
+    metadata: HashMap<String, String>,
+}
+
 impl Format {
     pub fn encode(&self, content: &impl Serialize, tensors: &[Tensor]) -> Parsed<Vec<u8>> {
         let views = tensors
@@ -102,6 +109,18 @@ impl Format {
         }
         Ok(serde_json::from_slice::<Envelope<T>>(text).map_err(damaged)?.content)
     }
+}
+
+/// The format of a file that gibbon saved, such as `model`, whatever its version.
+pub fn format_of(path: &Path) -> Option<String> {
+    let mut opening = Vec::new();
+    File::open(path).ok()?.take(LARGEST_JSON).read_to_end(&mut opening).ok()?;
+    let (length, rest) = opening.split_first_chunk()?;
+    let header: Header =
+        serde_json::from_slice(rest.get(..u64::from_le_bytes(*length) as usize)?).ok()?;
+    let envelope: Envelope<Anything> =
+        serde_json::from_str(header.metadata.get(METADATA_KEY)?).ok()?;
+    Some(envelope.format)
 }
 
 pub(crate) fn load<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Parsed<T>) -> Result<T> {

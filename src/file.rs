@@ -1,6 +1,6 @@
 //! Writing files whole or not at all, and where the cached ones go.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
@@ -11,11 +11,8 @@ use crate::{Error, Result};
 
 /// Replaces the file at `path` in one step, so that a failure leaves what was there.
 pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    let mut draft = draft_beside(path)?;
-    let failed = |cause| cannot_write(path, cause);
-    draft.write_all(bytes).and_then(|()| draft.as_file().sync_all()).map_err(failed)?;
-    draft.persist(path).map_err(|refused| failed(refused.error))?;
-    Ok(())
+    let placed = filled_draft(path, bytes)?.persist(path);
+    placed.map(drop).map_err(|refused| cannot_write(path, refused.error))
 }
 
 /// Fails now if [`write()`] would fail later for want of a folder or a permission.
@@ -23,15 +20,19 @@ pub fn check_writable(path: &Path) -> Result<()> {
     draft_beside(path).map(drop)
 }
 
-/// Refuses an output that would replace one of the files that the work reads.
-pub fn check_not_among(output: &Path, inputs: &[&Path]) -> Result<()> {
-    let Ok(place) = output.canonicalize() else { return Ok(()) };
-    match inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == place)) {
-        true => {
-            Err(Error::file(output, "this is an input, and would be lost: name another output"))
+/// Like [`write()`], but a file that is there stays, even if another process has only just made it.
+pub fn write_if_absent(path: &Path, bytes: &[u8]) -> Result<()> {
+    match filled_draft(path, bytes)?.persist_noclobber(path) {
+        Err(refused) if refused.error.kind() != ErrorKind::AlreadyExists => {
+            Err(cannot_write(path, refused.error))
         }
-        false => Ok(()),
+        _ => Ok(()),
     }
+}
+
+/// Whether the name ends in one of these, in any case.
+pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }
 
 /// Reads TOML. An error names its line.
@@ -56,6 +57,12 @@ pub fn cache() -> Result<PathBuf> {
     let folders = etcetera::choose_base_strategy()
         .map_err(|cause| Error::Mismatch(format!("{cause}: set GIBBON_CACHE to a folder")))?;
     Ok(folders.cache_dir().join("gibbon"))
+}
+
+fn filled_draft(path: &Path, bytes: &[u8]) -> Result<NamedTempFile> {
+    let mut draft = draft_beside(path)?;
+    let filled = draft.write_all(bytes).and_then(|()| draft.as_file().sync_all());
+    filled.map(|()| draft).map_err(|cause| cannot_write(path, cause))
 }
 
 fn draft_beside(path: &Path) -> Result<NamedTempFile> {

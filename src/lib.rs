@@ -48,6 +48,8 @@ mod statistics;
 pub mod sweep;
 pub mod train;
 
+#[doc(hidden)]
+pub use container::format_of;
 pub use error::{Error, Result};
 pub use progress::{Observer, Progress};
 pub use shape::Shape;

@@ -28,6 +28,17 @@ pub fn interval(successes: usize, trials: usize) -> [f64; 2] {
     [-Z, Z].map(|z| wilson(successes, trials, z))
 }
 
+/// Whether an accuracy is less than a tenth of the way from guessing to perfect.
+pub fn is_near_chance(accuracy: f64, classes: usize) -> bool {
+    above_chance(accuracy, classes) < 0.1
+}
+
+/// How far an accuracy lies on the way from guessing, at 0, to perfect, at 1.
+pub fn above_chance(accuracy: f64, classes: usize) -> f64 {
+    let chance = 1.0 / classes as f64;
+    (accuracy - chance) / (1.0 - chance)
+}
+
 /// Wilson's bound on a share: the upper one for a positive `z`, the lower for a negative.
 pub fn wilson(count: usize, total: usize, z: f64) -> f64 {
     let (count, total) = (count as f64, total.max(1) as f64);

@@ -16,11 +16,16 @@ fn absorb(key: u32, word: u32) -> u32 {
     return scramble((key ^ word) + 0x9e3779b9u);
 }
 
+{% if numbered %}
+// Each row's place in the data, for a batch of images that aren't neighbours there.
+{{ bind.places }} places: array<u32>;
+{% endif %}
+
 fn random_key(image: u32) -> u32 {
     let clock = clocks[model];
     var key = absorb(absorb(0u, clock.seed.x), clock.seed.y);
     key = absorb(absorb(key, args.purpose), clock.step);
-    return absorb(key, clock.position + args.first + image);
+    return absorb(key, {{ "places[args.first + image]" if numbered else "clock.position + args.first + image" }});
 }
 
 // Uniform in [0, 1), for the WIDTH elements from `element` on.

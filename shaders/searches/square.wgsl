@@ -30,11 +30,13 @@ fn signs(names: Words) -> Values {
     return 2.0 * Values(scramble_each(scramble_each(names) ^ Words(key)) >> Words(31u)) - 1.0;
 }
 
-// The square starts at 0.8 of the image, and halves its area on the paper's schedule.
+// The square starts at 0.8 of the image, and halves its area on the paper's schedule. A search with
+// fewer queries than AutoAttack's runs through that faster, so that it reaches the small squares.
 fn current_side() -> u32 {
+    let progress = f32(record.turns) * max(5000.0 / f32(args.turns), 1.0);
     var area = 0.8 * f32(HEIGHT * ACROSS);
 {% for turn in [10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000] %}
-    area *= select(1.0, 0.5, record.turns > {{ turn }}u);
+    area *= select(1.0, 0.5, progress > {{ turn }}.0);
 {% endfor %}
     let side = u32(sqrt(area) + 0.5);
     return min({{ "max(side, 3u) | 1u" if euclidean else "max(side, 1u)" }}, SHORTER);

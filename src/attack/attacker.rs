@@ -35,17 +35,21 @@ pub fn craft(
     recipe: &Recipe,
     observer: Observer,
 ) -> Result<Crafted> {
-    craft_from(network, data, 0, recipe, observer)
+    craft_at(network, data, &Vec::from_iter(0..data.count()), recipe, observer)
 }
 
-/// The same for a part of a data set, whose first image's place keys the random numbers.
-pub(crate) fn craft_from(
+/// Changes some of a data set's images. Their `places` in it decide their random numbers, so an
+/// image fares the same in any company.
+pub(crate) fn craft_at(
     network: &Network,
     data: &Dataset,
-    first: usize,
+    places: &[usize],
     recipe: &Recipe,
     observer: Observer,
 ) -> Result<Crafted> {
+    // L-BFGS aims at a confidence, which only the whole model can give.
+    let is_lbfgs = matches!(recipe.search, Search::Lbfgs(_));
+    let network = &if is_lbfgs { network.clone() } else { network.without_tail() };
     let architecture = network.architecture();
     ensure!(network.models() == 1, Mismatch, "images are made against a network of one model");
     recipe.check()?;
@@ -64,7 +68,7 @@ pub(crate) fn craft_from(
     let mut attacker = Attacker {
         pass: pass_for(&recipe.search.stages()[0], network, batch_size(network, total, recipe)?)?,
         region: region.transpose()?,
-        clocks: Clocks::new(network.gpu(), &[Clock::default()])?,
+
         classes: targets.as_deref().unwrap_or(labels),
         targeted: targets.is_some(),
         found: Found {
@@ -75,14 +79,14 @@ pub(crate) fn craft_from(
         },
         rivals: Vec::new(),
         data,
-        first,
+        places,
         recipe,
     };
     attacker.run(observer)?;
     let Found { images, lambdas, by_square, .. } = attacker.found;
     Ok(Crafted {
         images: Dataset::unchecked(data.shape(), Pixels::Floats(images), Some(labels.to_vec())),
-        lambdas: matches!(recipe.search, Search::Lbfgs(_)).then_some(lambdas),
+        lambdas: is_lbfgs.then_some(lambdas),
         targets,
         by_square,
     })
@@ -120,13 +124,13 @@ struct Found {
 pub(super) struct Attacker<'a> {
     pub pass: Pass,
     pub data: &'a Dataset,
-    first: usize,
+    places: &'a [usize],
     pub recipe: &'a Recipe,
     /// The targets if there are any, or else the labels.
     pub classes: &'a [u32],
     pub targeted: bool,
     pub region: Option<Buffer>,
-    pub clocks: Clocks,
+
     /// For each image, [`Attacker::rival_count`] classes, the likeliest first.
     pub rivals: Vec<u32>,
     found: Found,
@@ -144,8 +148,9 @@ impl Attacker<'_> {
         }
         let rounds = self.rounds();
         for (index, round) in rounds.iter().enumerate() {
+            // A distortion starts in its target class, so every image counts as a success at once.
             pending.retain(|&image| {
-                recipe.goes_on() || self.found.margins[image] <= sure_margin(Precision::F32)
+                recipe.distorts() || self.found.margins[image] <= sure_margin(Precision::F32)
             });
             if index > 0 && discriminant(&round.search) != discriminant(&rounds[index - 1].search) {
                 self.pass = pass_for(&round.search, self.pass.network(), capacity)?;
@@ -155,14 +160,6 @@ impl Attacker<'_> {
                 count => format!("attacking, round {} of {count}", index + 1),
             };
             for (start, images) in (0..).step_by(capacity).zip(pending.chunks(capacity)) {
-                // Random numbers follow an image's place, so the batch size doesn't change them.
-                // Counting down keeps clear of the noise that training drew with the same seed.
-                let clock = Clock {
-                    seed: recipe.seed,
-                    step: !(round.number as u32),
-                    position: (self.first + start) as u32,
-                };
-                self.clocks.set(self.pass.network().gpu(), &[clock])?;
                 let ended = self.search(round, images, &mut |share| {
                     let done = start + (share * images.len() as f64) as usize;
                     observer(Progress::Working { task: &task, done, total: pending.len() });
@@ -171,6 +168,15 @@ impl Attacker<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The source of a round's random numbers for these images.
+    pub fn clocks(&self, round: &Round, images: &[usize]) -> Result<Clocks> {
+        let gpu = self.pass.network().gpu();
+        // Counting down keeps clear of the noise that training drew with the same seed.
+        let clock = Clock { seed: self.recipe.seed, step: !(round.number as u32), position: 0 };
+        let places: Vec<_> = images.iter().map(|&image| self.places[image] as u32).collect();
+        Clocks::new(gpu, &[clock])?.at_places(gpu, &places)
     }
 
     pub fn rival_count(&self) -> usize {

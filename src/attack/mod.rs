@@ -12,7 +12,7 @@ mod scored;
 mod search;
 mod target;
 
-pub(crate) use attacker::craft_from;
+pub(crate) use attacker::craft_at;
 pub use attacker::{Crafted, craft};
 pub use climb::Climb;
 pub(crate) use climb::Climber;

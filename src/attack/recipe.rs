@@ -23,8 +23,8 @@ pub struct Recipe {
     pub clip: bool,
     /// How often a random search starts, on the images that survive so far.
     pub restarts: usize,
-    /// Whether a search within a budget goes on after it has fooled the model. That gives images
-    /// that transfer better to another.
+    /// Whether a search within a budget takes all its steps. Without this it stops just across the
+    /// boundary, which settles a grade sooner, but gives images that any defence undoes.
     pub persists: bool,
     /// Decides noise, random starts and random targets.
     pub seed: u64,
@@ -43,7 +43,7 @@ impl Recipe {
             region: None,
             clip: true,
             restarts: 1,
-            persists: false,
+            persists: true,
             seed: 0,
             batch_size: None,
         }
@@ -101,7 +101,11 @@ impl Recipe {
 
     /// A distortion starts in its target class, so stopping there would change nothing.
     pub(super) fn goes_on(&self) -> bool {
-        self.persists || self.target == Some(Target::Own)
+        self.persists || self.distorts()
+    }
+
+    pub(super) fn distorts(&self) -> bool {
+        self.target == Some(Target::Own)
     }
 }
 

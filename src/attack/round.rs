@@ -26,7 +26,8 @@ impl Attacker<'_> {
         images: &[usize],
         report: &mut dyn FnMut(f64),
     ) -> Result<Vec<(usize, Status)>> {
-        let Self { pass, recipe, clocks, targeted, .. } = self;
+        let Self { pass, recipe, targeted, .. } = self;
+        let clocks = &self.clocks(round, images)?;
         let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
         let (batch, search, targeted) = (self.load(images)?, &round.search, *targeted);
         let radius = search.effort().epsilon;

@@ -2,9 +2,39 @@
 
 use super::{Crafted, Norm, Recipe, Search};
 use crate::data::{Dataset, Pixels};
+use crate::error::ensure;
+use crate::model::show_fraction;
+use crate::{Result, Shape};
 
 /// Lets a value that lies on a byte, such as the edge of a budget of 8/255, stay there.
 const SLACK: f32 = 1e-3;
+
+impl Recipe {
+    /// Refuses a budget so small that rounding to bytes would undo the change to such images.
+    pub fn check_fits_bytes(&self, shape: Shape) -> Result<()> {
+        let Some(epsilon) = self.search.effort().epsilon.filter(|&it| it > 0.0) else {
+            return Ok(());
+        };
+        let free = match &self.region {
+            Some(region) => region.values(shape)?.into_iter().filter(|&free| free).count(),
+            None => shape.size(),
+        };
+        // An L2 budget is spread over the values, and a change under half a level rounds away.
+        let levels = match (self.norm, &self.search) {
+            (Norm::Linf, _) | (_, Search::Jsma(_)) => 1.0,
+            (Norm::L2, _) => (0.5 * (free as f32).sqrt()).ceil(),
+        };
+        ensure!(
+            255.0 * epsilon + SLACK >= levels,
+            Setting,
+            "a picture's 8 bits can't hold a change of ε = {} in {}, and need at least {levels}/255: \
+             give --out FILE.npz",
+            show_fraction(epsilon),
+            self.norm
+        );
+        Ok(())
+    }
+}
 
 impl Crafted {
     /// Rounds the images to bytes: inwards where the nearest would leave the budget, and outwards

@@ -1,10 +1,10 @@
 //! `gibbon attack`
 
 use std::fmt::{self, Display};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use gibbon::attack::{Attack, Crafted, Goal, Lbfgs, Recipe, Region, Search, Target, craft};
 use gibbon::data::{Dataset, NpzWriter, Split};
@@ -17,9 +17,10 @@ use gibbon::report::picture;
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Row, Setup, print};
+use crate::console::{Meter, ModelName, Row, Setup, note, print};
 use crate::flags::{Data, Global};
-use crate::model::{ModelFile, warn_if_mistaken};
+use crate::model::{ModelFile, Subject};
+use crate::outputs::{Kind, Outputs, PictureFolder};
 use crate::threat::Threat;
 
 const PICTURED_IMAGES: usize = 12;
@@ -98,42 +99,42 @@ struct Change {
 
 impl AttackCommand {
     pub fn run(self, global: &Global) -> Result<()> {
-        let (model, data) = self.file.open(&self.data, Split::Test)?;
-        let recipe = self.recipe(&model)?;
-        let source = self
-            .threat
-            .source
-            .as_ref()
-            .map(|path| self.file.companion(path, &model))
-            .transpose()?;
+        let (_outputs, folder) = self.claim_outputs()?;
+        let subject = self.file.open(&self.data, Split::Test)?;
+        let Subject { model, data, .. } = &subject;
+        let recipe = self.recipe(model)?;
+        if folder.is_some() {
+            picture::check_shape(data.shape())?;
+            recipe.check_fits_bytes(data.shape())?;
+        }
+        let source =
+            self.threat.source.as_ref().map(|path| self.file.companion(path, model)).transpose()?;
         source.iter().try_for_each(|it| model.architecture().check_alike(it.architecture()))?;
         let kernels = global.kernels()?.with_precision(self.threat.precision)?;
-        let as_png = self.prepare_output(&model, &data)?;
-        let (network, mut observer) = (Network::new(&kernels, &model)?, Meter::observer());
 
+        let network = Network::new(&kernels, model)?;
         let attacked =
             source.as_ref().map_or(Ok(network.clone()), |it| Network::new(&kernels, it))?;
-        let start = Instant::now();
-        let mut crafted = craft(&attacked, &data, &recipe, &mut observer)?;
-        let images_per_second = data.count() as f64 / start.elapsed().as_secs_f64();
-        if as_png {
-            // Success is judged on exactly what is saved.
-            crafted.round_to_bytes(&data, &recipe);
+        subject.check().of_model(model, &network, None)?.into_iter().for_each(note);
+        if let (Some(path), Some(source)) = (&self.threat.source, &source) {
+            subject.check().of_companion(path, source, &attacked)?.into_iter().for_each(note);
         }
-        let outcomes = outcomes(&network, &data, &crafted, &mut observer)?;
-        let files = if as_png {
-            self.save_pictures(&crafted.images)?
-        } else {
-            self.save_archive(&data, &crafted, &outcomes).map(|()| Vec::new())?
+        let (start, mut observer) = (Instant::now(), Meter::observer());
+        let mut crafted = craft(&attacked, data, &recipe, &mut observer)?;
+        let images_per_second = data.count() as f64 / start.elapsed().as_secs_f64();
+        if folder.is_some() {
+            // Success is judged on exactly what is saved.
+            crafted.round_to_bytes(data, &recipe);
+        }
+        let outcomes = outcomes(&network, data, &crafted, &mut observer)?;
+        drop(observer);
+        let files = match folder {
+            Some(folder) => folder.fill(&crafted.images)?,
+            None => self.save_archive(data, &crafted, &outcomes).map(|()| Vec::new())?,
         };
         if let Some(path) = &self.picture {
-            file::write(
-                path,
-                &picture::before_and_after(&data, &crafted.images, PICTURED_IMAGES)?,
-            )?;
+            file::write(path, &picture::before_and_after(data, &crafted.images, PICTURED_IMAGES)?)?;
         }
-        drop(observer);
-        warn_if_mistaken(&data, outcomes.iter().map(|it| it.original_class));
 
         let typical = |norm: fn(&Outcome) -> f64| {
             median(outcomes.iter().filter(|it| it.success && it.was_correct()).map(norm))
@@ -141,16 +142,15 @@ impl AttackCommand {
         let row = |(image, outcome): (usize, &Outcome)| Change {
             outcome: outcome.clone(),
             lambda: crafted.lambdas.as_ref().map(|lambdas| lambdas[image]),
-            saved_as: files.get(image).cloned(),
+            saved_as: files.get(image).map(|path| path.display().to_string()),
         };
-        let setup = self.data.setup(&kernels, Split::Test, &data).through(&model);
+        let setup = self.data.setup(&kernels, Split::Test, data).through(model);
         let effort = recipe.search.effort();
         let report = Report {
             setup: setup
                 .changing(effort.epsilon.unwrap_or(1.0), 0.0, recipe.clip, recipe.seed)
                 .in_norm(effort.epsilon.map_or(Norm::Linf, |_| recipe.norm)),
-            model: ModelName::new(&self.file.model, &model),
-
+            model: ModelName::new(&self.file.model, model),
             attack: self.attack,
             target: recipe.effective_target().map(|target| target.to_string()),
             region: self.region.as_ref().map(|region| region.display().to_string()),
@@ -169,7 +169,7 @@ impl AttackCommand {
             median_l0: typical(|it| it.norms.l0 as f64),
             median_l2: typical(|it| it.norms.l2),
             median_linf: typical(|it| it.norms.linf),
-            results: Row::for_each(&data, outcomes.iter().enumerate().map(row).collect()),
+            results: Row::for_each(data, outcomes.iter().enumerate().map(row).collect()),
         };
         print(global, &report)
     }
@@ -201,11 +201,10 @@ impl AttackCommand {
             }
             other => other,
         };
-        let region = self.region.as_deref().map(|name| match name.to_str() {
-            Some("frame") => Ok(Region::Frame(self.region_size)),
-            Some("tape") => Ok(Region::Tape(self.region_size)),
-            _ => Region::from_picture(name),
-        });
+        let region = self
+            .region
+            .as_deref()
+            .map(|name| self.named_region().map_or_else(|| Region::from_picture(name), Ok));
         let recipe = Recipe {
             search,
             norm,
@@ -213,7 +212,7 @@ impl AttackCommand {
             region: region.transpose()?,
             clip: !no_clip,
             restarts,
-            persists: self.threat.source.is_some(),
+            persists: true,
             seed,
             batch_size,
         };
@@ -222,36 +221,35 @@ impl AttackCommand {
         Ok(recipe)
     }
 
-    /// Makes sure that the results can be saved, and tells whether they go into PNG files.
-    fn prepare_output(&self, model: &Model, data: &Dataset) -> Result<bool> {
-        data.check_shape(model.architecture().input())?;
-        let mask = self.region.as_deref().unwrap_or(&self.file.model);
-        let source = self.threat.source.as_deref().unwrap_or(&self.file.model);
-        for output in self.picture.iter().chain([&self.out]).filter(|output| !output.is_dir()) {
-            file::check_not_among(output, &[&self.file.model, &self.data.data, mask, source])?;
+    /// The region, unless it is a mask in a file.
+    fn named_region(&self) -> Option<Region> {
+        match self.region.as_ref()?.to_str()? {
+            "frame" => Some(Region::Frame(self.region_size)),
+            "tape" => Some(Region::Tape(self.region_size)),
+            _ => None,
         }
-        self.picture.iter().try_for_each(|path| file::check_writable(path))?;
-        if self.out.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
-            return Ok(file::check_writable(&self.out).map(|()| false)?);
-        }
-        if self.threat.no_clip {
-            return Err(Error::Setting(
-                "a PNG file can't hold unclipped images: give --out FILE.npz".into(),
-            )
-            .into());
-        }
-        picture::check_shape(data.shape())?;
-        file::create_folder(&self.out)?;
-        Ok(file::check_writable(&png_path(&self.out, 0, data.count())).map(|()| true)?)
     }
 
-    fn save_pictures(&self, images: &Dataset) -> Result<Vec<String>> {
-        let save = |image| {
-            let path = png_path(&self.out, image, images.count());
-            file::write(&path, &picture::single(images, image)?)?;
-            Ok(path.display().to_string())
-        };
-        (0..images.count()).map(save).collect()
+    /// The guard, which must outlive the run, and the folder if the images go into PNG files.
+    fn claim_outputs(&self) -> Result<(Outputs, Option<PictureFolder>)> {
+        let mask = self.region.as_ref().filter(|_| self.named_region().is_none());
+        let others = [Some(&self.file.model), self.threat.source.as_ref(), mask];
+        let mut outputs = Outputs::apart_from(
+            self.data.inputs().chain(others.into_iter().flatten().map(PathBuf::as_path)),
+        );
+        let is_archive = file::has_extension(&self.out, &["npz"]);
+        if is_archive {
+            outputs.file(&self.out, Kind::AttackArchive)?;
+        } else if self.threat.no_clip {
+            bail!(Error::Setting(
+                "a PNG file can't hold unclipped images: give --out FILE.npz".into()
+            ));
+        } else {
+            outputs.folder(&self.out)?;
+        }
+        self.picture.iter().try_for_each(|path| outputs.file(path, Kind::Overview))?;
+        let folder = (!is_archive).then(|| outputs.pictures(&self.out)).transpose()?;
+        Ok((outputs, folder))
     }
 
     fn save_archive(
@@ -264,6 +262,7 @@ impl AttackCommand {
             .images("images", &crafted.images)
             .images("originals", originals)
             .column("labels", outcomes.iter().map(|it| it.label as i64))
+            .column("indices", (0..originals.count()).map(|image| originals.index(image) as i64))
             .column("success", outcomes.iter().map(|it| it.success))
             .column("l0", outcomes.iter().map(|it| it.norms.l0 as i64))
             .column("l2", outcomes.iter().map(|it| it.norms.l2 as f32))
@@ -278,11 +277,6 @@ impl AttackCommand {
     }
 }
 
-/// Numbered so that the names sort in the images' order.
-fn png_path(folder: &Path, image: usize, count: usize) -> PathBuf {
-    folder.join(format!("{image:0width$}.png", width = count.to_string().len().max(5)))
-}
-
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setup, model, attack, target, region, steps, out, images_per_second, .. } = self;
@@ -294,7 +288,7 @@ impl Display for Report {
         self.source.iter().try_for_each(|source| writeln!(f, "Source   {}", source.model))?;
         writeln!(
             f,
-            "Attack   {}, up to {steps} steps; target: {target}; region: {region}\n",
+            "Attack   {}, {steps} step(s); target: {target}; region: {region}\n",
             attack.name()
         )?;
         match self.success_rate {

@@ -145,7 +145,10 @@ impl Bench {
                 });
                 let plan = match workload.checked_plan(kernels, subject) {
                     Err(Error::Limit(cause)) => {
-                        eprintln!("{network} {} is not measured: {cause}", workload.name());
+                        crate::console::note(format!(
+                            "{network} {} is not measured: {cause}",
+                            workload.name()
+                        ));
                         continue;
                     }
                     checked => checked?,

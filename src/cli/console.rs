@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result};
 use gibbon::Progress;
 use gibbon::data::Dataset;
 use gibbon::gpu::Adapter;
-use gibbon::model::{Model, Norm};
+use gibbon::model::{Model, Norm, show_fraction};
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
@@ -71,6 +71,7 @@ impl Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { adapter, data, images, preprocessing, epsilon, norm, zeta, seed, .. } = self;
         let clipping = if self.clip { "clipped to [0, 1]" } else { "not clipped" };
+        let [epsilon, zeta] = [*epsilon, *zeta].map(show_fraction);
         writeln!(f, "Adapter  {adapter}")?;
         writeln!(f, "Data     {images} images of {data}; {preprocessing}")?;
         writeln!(f, "Changes  ε = {epsilon} in {norm}, ζ = {zeta}, {clipping}; seed {seed}")
@@ -99,8 +100,8 @@ impl Display for ModelName {
 /// A result for one image, with the picture file that it came from.
 #[derive(Serialize)]
 pub struct Row<T> {
-    #[serde(skip)]
-    image: usize,
+    /// Its number in its source.
+    index: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     file: Option<String>,
     #[serde(flatten)]
@@ -109,14 +110,17 @@ pub struct Row<T> {
 
 impl<T> Row<T> {
     pub fn for_each(data: &Dataset, results: Vec<T>) -> Vec<Self> {
-        let row =
-            |(image, result)| Self { image, file: data.file(image).map(str::to_owned), result };
+        let row = |(image, result)| Self {
+            index: data.index(image),
+            file: data.file(image).map(str::to_owned),
+            result,
+        };
         results.into_iter().enumerate().map(row).collect()
     }
 
     /// The image's file, or else its number.
     pub fn name(&self) -> String {
-        self.file.clone().unwrap_or_else(|| self.image.to_string())
+        self.file.clone().unwrap_or_else(|| self.index.to_string())
     }
 }
 
@@ -135,6 +139,11 @@ pub fn print_text(text: &str) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the result"),
     }
+}
+
+/// Prints a line on standard error. If no one reads that any more, the work still goes on.
+pub fn note(line: impl Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
 }
 
 /// Shows the library's progress events.
@@ -172,19 +181,19 @@ impl Meter {
                 let (clean, pgd) = (100.0 * clean, 100.0 * pgd);
                 let grades = format!("held-out images are {clean:.1}% clean, {pgd:.1}% under PGD");
                 let warning = format!("warning: training has collapsed in epoch {epoch}: {grades}");
-                self.bar.suspend(|| eprintln!("{warning}"));
+                self.bar.suspend(|| note(warning));
             }
-            Progress::Planned { cells, due: 0, .. } => eprintln!("{cells} cells, 0 to run"),
+            Progress::Planned { cells, due: 0, .. } => note(format!("{cells} cells, 0 to run")),
             Progress::Planned { cells, due, at_once, seconds } => {
                 let time = HumanDuration(Duration::from_secs_f64(seconds.min(1e9)));
                 let plan = format!("up to {at_once} side by side, in about {time}");
-                eprintln!("{cells} cells, {due} to run, {plan}");
+                note(format!("{cells} cells, {due} to run, {plan}"));
             }
             Progress::Sweeping { done, total } => {
                 let message = |_| format!("{} of {total} cells", done.floor());
                 self.advance("sweeping", (1e3 * done) as usize, 1000 * total, message);
             }
-            Progress::Downloading { url } => eprintln!("Downloading {url}"),
+            Progress::Downloading { url } => note(format!("Downloading {url}")),
             _ => {}
         }
     }
@@ -207,7 +216,7 @@ impl Meter {
         let estimate = left.map_or(String::new(), |left| format!(", {} left", HumanDuration(left)));
         self.bar.set_message(message(rate) + &estimate);
         if !std::io::stderr().is_terminal() && self.last_logged.elapsed() >= LOG_INTERVAL {
-            eprintln!("{task}: {}", self.bar.message());
+            note(format!("{task}: {}", self.bar.message()));
             self.last_logged = Instant::now();
         }
     }

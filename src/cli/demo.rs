@@ -1,13 +1,13 @@
 //! `gibbon demo`
 
 use std::fmt::{self, Display};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
 use gibbon::attack::{Attack, Recipe, Search, craft};
 use gibbon::data::{Dataset, SAMPLE_CREDIT, Split};
-use gibbon::detect::{Assessment, Fitting, Partner, assess, fit};
+use gibbon::detect::{Assessment, Detector, Fitting, Partner, assess, fit};
 use gibbon::evaluate::{Grades, Grading, evaluate};
 use gibbon::kernel::Kernels;
 use gibbon::model::{Architecture, Description, Method, Model, Training};
@@ -17,9 +17,10 @@ use gibbon::train::train;
 use gibbon::{file, report};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
+use crate::console::{Meter, Setup, note, print};
 use crate::eval::Scores;
 use crate::flags::Global;
+use crate::outputs::{Kind, Outputs};
 
 const METHODS: [Method; 3] = [Method::Standard, Method::Adversarial, Method::Mixed];
 const COLUMNS: [&str; 4] = ["clean", "noise", "fgsm", "pgd"];
@@ -62,23 +63,39 @@ impl Demo {
         let kernels = global.kernels()?;
         let paths = METHODS.map(|method| out.join(format!("{}.safetensors", method.name())));
         let (picture, detector) = (out.join("digits.png"), out.join("detector.safetensors"));
-        file::create_folder(&out)?;
-        paths
-            .iter()
-            .chain([&picture, &detector])
-            .try_for_each(|path| file::check_writable(path))?;
+        let mut outputs = Outputs::apart_from([]);
+        outputs.folder(&out)?;
+        paths.iter().try_for_each(|path| outputs.file(path, Kind::Model))?;
+        outputs.file(&picture, Kind::Overview)?;
+        outputs.file(&detector, Kind::Detector)?;
         let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
         let story = Story { kernels, data, test, grading: Grading { seed, ..Grading::default() } };
 
-        eprintln!("Three small networks learn {} digits of {SAMPLE_CREDIT}.", story.data.count());
-        let rows = METHODS
+        note(format!(
+            "Three small networks learn {} digits of {SAMPLE_CREDIT}.",
+            story.data.count()
+        ));
+        let graded = METHODS
             .into_iter()
-            .zip(&paths)
-            .map(|(method, path)| story.train_and_grade(method, path));
-        let models = rows.collect::<Result<Vec<_>>>()?;
-        let standard = Model::load(&paths[0])?;
-        story.draw(&standard, &picture)?;
-        let detection = story.detect(&standard, &detector)?;
+            .map(|method| story.train_and_grade(method))
+            .collect::<Result<Vec<_>>>()?;
+        let (standard, _) = &graded[0];
+        let digits = story.draw(standard)?;
+        let (fitted, detection) = story.detect(standard)?;
+
+        // Nothing is saved before the end, so an interrupted demo leaves an earlier one whole.
+        file::write(&picture, &digits)?;
+        fitted.save(&detector)?;
+        let mut models = Vec::new();
+        for ((method, path), (model, grades)) in METHODS.into_iter().zip(&paths).zip(graded) {
+            model.save(path)?;
+            models.push(Row {
+                method,
+                model: path.display().to_string(),
+                scores: Scores::from(&grades),
+                grades,
+            });
+        }
 
         let Story { kernels, test, grading, .. } = story;
         let setup = Setup::new(kernels.gpu().adapter(), "sample (test)".into(), test.count());
@@ -97,9 +114,9 @@ struct Story {
 }
 
 impl Story {
-    fn train_and_grade(&self, method: Method, path: &Path) -> Result<Row> {
+    fn train_and_grade(&self, method: Method) -> Result<(Model, Grades)> {
         let Self { kernels, data, test, grading } = self;
-        eprintln!("Training and grading: {}", method.name());
+        note(format!("Training and grading: {}", method.name()));
         let architecture =
             Architecture::new(&Description::open("small")?, data.shape(), data.classes()?)?;
         let training = Training {
@@ -110,13 +127,13 @@ impl Story {
             ..Training::default()
         };
         let model = train(kernels, &architecture, data, &training, &mut Meter::observer())?.model;
-        model.save(path)?;
         let network = Network::new(kernels, &model)?;
         let grades = evaluate(&network, test, grading, &mut Meter::observer())?;
-        Ok(Row { method, model: path.display().to_string(), scores: Scores::from(&grades), grades })
+        Ok((model, grades))
     }
 
-    fn draw(&self, model: &Model, path: &Path) -> Result<()> {
+    /// A PNG file of some digits, clean, noisy and attacked.
+    fn draw(&self, model: &Model) -> Result<Vec<u8>> {
         let (network, grading) = (Network::new(&self.kernels, model)?, &self.grading);
         let digits = self.test.clone().first(PICTURED_DIGITS)?;
         let mut rows = vec![digits.images(0..PICTURED_DIGITS)];
@@ -126,12 +143,12 @@ impl Story {
                 craft(&network, &digits, &recipe, &mut |_| {})?.images.images(0..PICTURED_DIGITS),
             );
         }
-        Ok(file::write(path, &report::picture::grid(digits.shape(), &rows)?)?)
+        Ok(report::picture::grid(digits.shape(), &rows)?)
     }
 
-    fn detect(&self, model: &Model, path: &Path) -> Result<Assessment> {
+    fn detect(&self, model: &Model) -> Result<(Detector, Assessment)> {
         let Self { kernels, data, test, grading: Grading { epsilon, seed, .. } } = self;
-        eprintln!("Fitting and grading a detector for the standard model");
+        note("Fitting and grading a detector for the standard model");
         // So few images can't set a lower rate well.
         let fitting = Fitting {
             calibration_images: DETECTOR_IMAGES,
@@ -142,9 +159,9 @@ impl Story {
         let mut observer = Meter::observer();
         let (detector, _) =
             fit(kernels, model, &Partner::default(), data, &fitting, &mut observer)?;
-        detector.save(path)?;
-        let graded = test.clone().first(DETECTOR_IMAGES)?;
-        Ok(assess(kernels, &detector, &graded, *epsilon, *seed, &mut observer)?)
+        let graded = test.drawn(DETECTOR_IMAGES, *seed)?;
+        let assessment = assess(kernels, &detector, &graded, *epsilon, *seed, &mut observer)?;
+        Ok((detector, assessment))
     }
 }
 

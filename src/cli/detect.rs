@@ -11,15 +11,17 @@ use gibbon::detect::{
     Assessment, Detector, Fitting, Guard, Judgement, Partner, Rule, Trial, assess, fit,
 };
 use gibbon::evaluate::median;
-use gibbon::file;
 use gibbon::kernel::Kernels;
-use gibbon::model::{DEFAULT_RADIUS, parse_fraction};
+use gibbon::model::{DEFAULT_RADIUS, Norm, parse_fraction};
+use gibbon::network::Network;
 use gibbon::report::{Table, detection, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Row, Setup, print};
+use crate::console::{Meter, Row, Setup, note, print};
+use crate::conventions::{Insistence, SetupCheck};
 use crate::flags::{Data, Global};
-use crate::model::{ModelFile, check_accuracy};
+use crate::model::{ModelFile, Subject};
+use crate::outputs::{Kind, Outputs};
 
 /// Each of these images is graded in at least fourteen forms.
 const USUAL_GRADED_IMAGES: usize = 500;
@@ -69,16 +71,18 @@ pub struct Run {
 }
 
 #[derive(Args)]
-#[command(mut_arg("limit", |limit| limit.help("Take only the first N images (default: 500)")))]
+#[command(mut_arg("limit", |limit| limit.help("Take only the first N images, or from data that is grouped by class, N evenly (default: 500, drawn at random)")))]
 pub struct Eval {
     /// A detector file
     detector: PathBuf,
     /// The budget of FGSM and PGD (default: as the detector was fitted)
     #[arg(long, value_parser = parse_fraction)]
     epsilon: Option<f32>,
-    /// Decides the noise and the targets
+    /// Decides the noise, the targets and which images are drawn
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    #[command(flatten)]
+    insistence: Insistence,
     #[command(flatten)]
     data: Data,
 }
@@ -148,30 +152,38 @@ impl Detect {
 impl Fit {
     fn run(self, global: &Global) -> Result<()> {
         self.fitting.check()?;
-        let (model, data) = self.model.open(&self.data, Split::Train)?;
-        let epsilon = model.epsilon_or(self.fitting.epsilon)?;
-        let recipe = [Partner::Twin, Partner::Noise, Partner::Adversarial]
-            .into_iter()
-            .find(|it| it.to_string() == self.partner);
-        let partner = recipe.map_or_else(
-            || {
-                self.model
-                    .companion(Path::new(&self.partner), &model)
-                    .map(|it| Partner::Given(it.into()))
-            },
-            Ok,
-        )?;
-        file::check_not_among(
-            &self.out,
-            &[&self.model.model, &self.data.data, Path::new(&self.partner)],
-        )?;
-        file::check_writable(&self.out)?;
+        let partner_path = Path::new(&self.partner);
+        let recipes = [Partner::Twin, Partner::Noise, Partner::Adversarial];
+        let recipe = recipes.into_iter().find(|it| it.to_string() == self.partner);
+        let models =
+            [&*self.model.model].into_iter().chain(recipe.is_none().then_some(partner_path));
+        let mut outputs = Outputs::apart_from(self.data.inputs().chain(models));
+        outputs.file(&self.out, Kind::Detector)?;
+        let subject = self.model.open(&self.data, Split::Train)?;
+        let Subject { model, data, .. } = &subject;
+        let epsilon = model.epsilon_or(Norm::Linf, self.fitting.epsilon)?;
+        let partner = match recipe {
+            Some(recipe) => recipe,
+            None => Partner::Given(self.model.companion(partner_path, model)?.into()),
+        };
         let kernels = global.kernels()?;
-        check_accuracy(&kernels, &model, &data)?;
+        subject
+            .check()
+            .of_model(model, &Network::new(&kernels, model)?, None)?
+            .into_iter()
+            .for_each(note);
+        if let Partner::Given(given) = &partner {
+            model.architecture().check_alike(given.architecture())?;
+            subject
+                .check()
+                .of_companion(partner_path, given, &Network::new(&kernels, given)?)?
+                .into_iter()
+                .for_each(note);
+        }
         let (detector, calibration) =
-            fit(&kernels, &model, &partner, &data, &self.fitting, &mut Meter::observer())?;
+            fit(&kernels, model, &partner, data, &self.fitting, &mut Meter::observer())?;
         detector.save(&self.out)?;
-        let setup = self.data.setup(&kernels, Split::Train, &data).changing(
+        let setup = self.data.setup(&kernels, Split::Train, data).changing(
             epsilon,
             DEFAULT_RADIUS,
             true,
@@ -192,11 +204,7 @@ impl Fit {
 impl Run {
     fn run(self, global: &Global) -> Result<()> {
         let detector = Detector::load(&self.detector)?;
-        let data = self.data.load_for(
-            Split::Test,
-            detector.model.architecture().input(),
-            detector.model.class_names.as_deref(),
-        )?;
+        let data = self.data.load_for(Split::Test, &detector.model)?;
         let kernels = global.kernels()?;
         let mut guard = Guard::new(
             &kernels,
@@ -229,16 +237,18 @@ fn latency(kernels: &Kernels, detector: &Detector, image: &[f32]) -> Result<f64>
 impl Eval {
     fn run(self, global: &Global) -> Result<()> {
         let detector = Detector::load(&self.detector)?;
-        let (kernels, epsilon) = (
-            global.kernels()?,
-            detector.model.epsilon_or(self.epsilon.or(detector.rule.fitting.epsilon))?,
-        );
-        let data = self.data.load_for(
-            Split::Test,
-            detector.model.architecture().input(),
-            detector.model.class_names.as_deref(),
-        )?;
-        let data = data.first(self.data.limit.unwrap_or(USUAL_GRADED_IMAGES))?;
+        let model = &detector.model;
+        let epsilon =
+            model.epsilon_or(Norm::Linf, self.epsilon.or(detector.rule.fitting.epsilon))?;
+        let data = self.data.load_for(Split::Test, model)?;
+        let data = data.drawn(self.data.limit().unwrap_or(USUAL_GRADED_IMAGES), self.seed)?;
+        let kernels = global.kernels()?;
+        let check =
+            SetupCheck { data: &data, given: self.data.conventions(), insistence: self.insistence };
+        check
+            .of_companion(&self.detector, model, &Network::new(&kernels, model)?)?
+            .into_iter()
+            .for_each(note);
         let assessment =
             assess(&kernels, &detector, &data, epsilon, self.seed, &mut Meter::observer())?;
         let setup = self.data.setup(&kernels, Split::Test, &assessment.originals).changing(

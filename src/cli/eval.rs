@@ -10,16 +10,17 @@ use gibbon::attack::{Attack, Search};
 use gibbon::data::Split;
 use gibbon::evaluate::{ClassResult, Curve, Grade, Grades, Grading, Sign, audit};
 use gibbon::kernel::Precision;
-use gibbon::model::{Model, Norm, parse_fraction};
+use gibbon::model::{Model, Norm, parse_fraction, show_fraction};
 use gibbon::network::Network;
 use gibbon::report::audit::Findings;
 use gibbon::report::{audit_page, percent};
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Setup, print};
+use crate::console::{Meter, ModelName, Setup, note, print};
 use crate::flags::{Data, Global};
-use crate::model::{ModelFile, likely_causes};
+use crate::model::{ModelFile, Subject};
+use crate::outputs::{Kind, Outputs};
 use crate::threat::Threat;
 
 #[derive(Args)]
@@ -27,13 +28,14 @@ pub struct Eval {
     #[command(flatten)]
     file: ModelFile,
     /// The attacks to run (default: fgsm, pgd, apgd and a short run of square). All but fgsm take
-    /// the first 1,000 images unless --limit is given
+    /// 1,000 images, drawn at random, unless --limit is given
     #[arg(long, value_enum, value_delimiter = ',')]
     attack: Vec<Attack>,
     /// How far noise moves each pixel (default: as the model trained; for ONNX, within epsilon and 0.25)
     #[arg(long, value_parser = parse_fraction)]
     zeta: Option<f32>,
-    /// Exit with status 3 if the worst-case accuracy is under this fraction. The default attack is then auto
+    /// Exit with status 3 if the worst-case accuracy is under this fraction. It needs an iterative
+    /// attack on the model itself, by default auto
     #[arg(long, value_name = "ACCURACY")]
     fail_under: Option<f64>,
     /// Also write one self-contained page
@@ -124,39 +126,35 @@ struct Report<'a> {
 
 impl Eval {
     pub fn run(self, global: &Global) -> Result<()> {
-        let (model, data) = self.file.open(&self.data, Split::Test)?;
-        let (grading, threat) = (self.grading(&model)?, &self.threat);
-        if let Some(page) = &self.report {
-            file::check_not_among(
-                page,
-                &[
-                    &self.file.model,
-                    &self.data.data,
-                    threat.source.as_ref().unwrap_or(&self.file.model),
-                ],
-            )?;
-            file::check_writable(page)?;
-        }
+        let threat = &self.threat;
+        let models = [&*self.file.model].into_iter().chain(threat.source.as_deref());
+        let mut outputs = Outputs::apart_from(self.data.inputs().chain(models));
+        self.report
+            .iter()
+            .try_for_each(|page| outputs.file(page, Kind::Page(audit_page::TITLE)))?;
+        let subject = self.file.open(&self.data, Split::Test)?;
+        let Subject { model, data, .. } = &subject;
+        let grading = self.grading(model)?;
         let source =
-            threat.source.as_ref().map(|path| self.file.companion(path, &model)).transpose()?;
+            threat.source.as_ref().map(|path| self.file.companion(path, model)).transpose()?;
+        source.iter().try_for_each(|it| model.architecture().check_alike(it.architecture()))?;
         let kernels = global.kernels()?.with_precision(threat.precision)?;
 
+        let network = Network::new(&kernels, model)?;
         let attacked = source.as_ref().map(|source| Network::new(&kernels, source)).transpose()?;
-        let audit = audit(
-            attacked.as_ref(),
-            &Network::new(&kernels, &model)?,
-            &data,
-            &grading,
-            &mut Meter::observer(),
-        )?;
+        let mut doubts = Vec::from_iter(subject.check().of_model(model, &network, None)?);
+        if let (Some(path), Some(source), Some(attacked)) = (&threat.source, &source, &attacked) {
+            doubts.extend(subject.check().of_companion(path, source, attacked)?);
+        }
+        let audit = audit(attacked.as_ref(), &network, data, &grading, &mut Meter::observer())?;
         let findings =
-            Findings { audit: &audit, grading: &grading, data: &data, transfer: source.is_some() };
-        let setup = self.data.setup(&kernels, Split::Test, &data).through(&model);
+            Findings { audit: &audit, grading: &grading, data, transfer: source.is_some() };
+        let setup = self.data.setup(&kernels, Split::Test, data).through(model);
         let report = Report {
             setup: setup
                 .changing(grading.epsilon, grading.zeta, grading.clip, grading.seed)
                 .in_norm(grading.norm),
-            model: ModelName::new(&self.file.model, &model),
+            model: ModelName::new(&self.file.model, model),
             source: threat
                 .source
                 .as_ref()
@@ -165,11 +163,7 @@ impl Eval {
             precision: kernels.precision(),
             attacks: grading.attacks.iter().map(|&attack| Effort::new(attack, &grading)).collect(),
             verdict: findings.verdict(),
-            warnings: findings
-                .warnings()
-                .into_iter()
-                .chain(likely_causes(audit.grades.clean().accuracy()))
-                .collect(),
+            warnings: [doubts, findings.warnings()].concat(),
             scores: Scores::from(&audit.grades),
             curve: &audit.curve,
             classes: &audit.classes,
@@ -182,17 +176,19 @@ impl Eval {
             fail_under: self.fail_under,
             findings,
         };
-        print(global, &report)?;
-        report.warnings.iter().for_each(|warning| eprintln!("{warning}"));
-        if let Some(path) = &self.report {
+        // A failure of either output must not lose the other.
+        let written = self.report.iter().try_for_each(|path| {
             let page = audit_page::render(
                 findings,
                 &report.model.model,
                 &report.settings(),
                 &report.warnings,
             )?;
-            file::write(path, page.as_bytes())?;
-        }
+            file::write(path, page.as_bytes())
+        });
+        print(global, &report)?;
+        report.warnings.iter().for_each(note);
+        written?;
         match (audit.grades.worst().accuracy(), self.fail_under) {
             (worst, Some(least)) if worst < least => bail!(GateMissed(worst, least)),
             _ => Ok(()),
@@ -213,18 +209,15 @@ impl Eval {
         };
         let Threat { no_clip, steps, step_size, restarts, seed, batch_size, .. } = self.threat;
         let (norm, epsilon) = self.threat.budget(model)?;
-        // Noise that outgrew the budget would decide the worst case of a model that never saw any.
+        // An imported model has no ζ of its own, so its noise keeps to the budget.
         let within = if norm == Norm::L2 {
             epsilon / (model.architecture().input().size() as f32).sqrt()
         } else {
             epsilon
         };
-        let zeta = self.zeta.unwrap_or(model.radii().1.min(if model.is_imported() {
-            within
-        } else {
-            1.0
-        }));
-        let iterative_limit = self.data.limit.or(usual.iterative_limit);
+        let zeta =
+            self.zeta.unwrap_or(model.zeta().min(if model.is_imported() { within } else { 1.0 }));
+        let iterative_limit = self.data.limit().or(usual.iterative_limit);
         let grading = Grading {
             norm,
             epsilon,
@@ -238,7 +231,19 @@ impl Eval {
             batch_size,
             ..usual
         };
-        Ok(grading.check().map(|()| grading)?)
+        grading.check()?;
+        if self.fail_under.is_some()
+            && (self.threat.source.is_some() || !grading.measures_robustness())
+        {
+            let remedy = match self.threat.source {
+                Some(_) => "leave out --source",
+                None => "add pgd, apgd or auto to --attack, with more than one step",
+            };
+            bail!(Error::Setting(format!(
+                "--fail-under needs an iterative attack on the model itself: {remedy}"
+            )));
+        }
+        Ok(grading)
     }
 }
 
@@ -247,7 +252,8 @@ impl Report<'_> {
         let mut text = format!("{}{}", self.setup, self.model);
         text.extend(self.source.iter().map(|source| format!("Source   {}\n", source.model)));
         for Effort { attack, steps, step_size, starts } in &self.attacks {
-            let size = step_size.map_or(String::new(), |size| format!(" of {size}"));
+            let size =
+                step_size.map_or(String::new(), |size| format!(" of {}", show_fraction(size)));
             text += &format!(
                 "Attack   {}: up to {steps} step(s){size}, from {starts} start(s)\n",
                 attack.name()
@@ -256,7 +262,7 @@ impl Report<'_> {
         let graded = self.scores.graded_images["worst"];
         if graded < self.setup.images {
             text += &format!(
-                "Limit    iterative attacks use the first {graded} images; --limit N takes N\n"
+                "Limit    iterative attacks use {graded} images, drawn at random; --limit N takes N\n"
             );
         }
         text

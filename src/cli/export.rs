@@ -5,19 +5,20 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use gibbon::file;
+
 use serde::Serialize;
 
 use crate::console::{ModelName, print};
 use crate::flags::Global;
 use crate::model::{ModelFile, preprocessing};
+use crate::outputs::{Kind, Outputs};
 
 #[derive(Args)]
 pub struct Export {
     #[command(flatten)]
     model: ModelFile,
     /// Where to save the ONNX file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE.onnx")]
     out: PathBuf,
 }
 
@@ -29,13 +30,18 @@ struct Report {
     /// Channels, rows and columns.
     input: [usize; 3],
     classes: usize,
+    /// One for each class, or one for both.
+    scores: usize,
+    /// The operators after the logits.
+    tail: Vec<String>,
     preprocessing: String,
 }
 
 impl Export {
     pub fn run(self, global: &Global) -> Result<()> {
-        let model = self.model.load(|| Ok(None))?;
-        file::check_not_among(&self.out, &[&self.model.model])?;
+        let mut outputs = Outputs::apart_from([&*self.model.model]);
+        outputs.file(&self.out, Kind::Onnx)?;
+        let (model, _) = self.model.load(|| Ok(None))?;
         model.export(&self.out)?;
         let input = model.architecture().input();
         let report = Report {
@@ -43,6 +49,8 @@ impl Export {
             out: self.out.display().to_string(),
             input: [input.channels, input.height, input.width],
             classes: model.architecture().classes(),
+            scores: model.outputs(),
+            tail: model.tail().into_iter().map(str::to_owned).collect(),
             preprocessing: preprocessing(&model),
         };
         print(global, &report)
@@ -51,9 +59,12 @@ impl Export {
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { model, out, input: [channels, height, width], classes, preprocessing } = self;
+        let Self {
+            model, out, input: [channels, height, width], scores, tail, preprocessing, ..
+        } = self;
         writeln!(f, "{model}Saved    {out}")?;
         writeln!(f, "Input    images [batch, {channels}, {height}, {width}]; {preprocessing}")?;
-        writeln!(f, "Output   logits [batch, {classes}]")
+        let tail: String = tail.iter().map(|operator| format!(", then {operator}")).collect();
+        writeln!(f, "Output   logits [batch, {scores}]{tail}")
     }
 }

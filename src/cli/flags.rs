@@ -7,11 +7,16 @@ use anyhow::Result;
 use clap::Args;
 use gibbon::Shape;
 use gibbon::bench::cache;
-use gibbon::data::{Dataset, Options, Split, has_splits};
+use gibbon::data::{Dataset, Options, Split, has_splits, is_path, is_picture_folder};
+use gibbon::evaluate::{Conventions, Subset};
 use gibbon::gpu::Gpu;
 use gibbon::kernel::Kernels;
+use gibbon::model::Model;
 
-use crate::console::{Meter, Setup};
+use crate::console::{Meter, Setup, note};
+
+/// The line that shows how classes are numbered stops after this many.
+const LISTED_CLASSES: usize = 12;
 
 #[derive(Args)]
 #[command(next_help_heading = "Everywhere")]
@@ -56,41 +61,52 @@ pub struct Data {
     /// Which part of the data (default: train for training, otherwise test)
     #[arg(long, value_enum)]
     pub split: Option<Split>,
-    /// Take only the first N images; from class folders, evenly
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
     #[command(flatten)]
     reading: Options,
+    /// How `--limit` treats data that is grouped by class.
+    #[arg(skip = Subset::Drawn)]
+    subset: Subset,
 }
 
 impl Data {
-    /// The split before `--limit`, with all its classes. Only pictures past the limit are left
-    /// out, because decoding them is slow.
-    pub fn whole(&self, usual: Split) -> Result<Dataset> {
-        self.open(usual, None, None)
+    pub fn limit(&self) -> Option<usize> {
+        self.reading.limit
+    }
+
+    /// Every file and folder that is read.
+    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
+        let Options { classes, labels, .. } = &self.reading;
+        [Some(&self.data).filter(|it| is_path(it)), classes.as_ref(), labels.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(PathBuf::as_path)
+    }
+
+    /// How labels become classes.
+    pub fn conventions(&self) -> Conventions {
+        let Options { class_order, first_class, .. } = self.reading;
+        Conventions { class_order, first_class, ..Conventions::default() }
     }
 
     /// The test split of this source or of another, read in the same way.
     pub fn for_grading(&self, other: Option<&Path>, limit: Option<usize>) -> Self {
-        Self { data: other.unwrap_or(&self.data).to_owned(), split: None, limit, ..self.clone() }
+        let (data, reading) =
+            (other.unwrap_or(&self.data).to_owned(), Options { limit, ..self.reading.clone() });
+        Self { data, split: None, reading, subset: self.subset }
     }
 
-    pub fn limited(&self, data: Dataset) -> Result<Dataset> {
-        Ok(data.first(self.limit.unwrap_or(usize::MAX))?)
+    /// For carrying on stored work, which keeps the images that it began with.
+    pub fn with_subset(&self, subset: Subset) -> Self {
+        Self { subset, ..self.clone() }
     }
 
     pub fn load(&self, usual: Split) -> Result<Dataset> {
-        self.limited(self.whole(usual)?)
+        self.open(usual, None, None)
     }
 
-    /// The same, for a model that takes images of this shape, and may name its classes.
-    pub fn load_for(
-        &self,
-        usual: Split,
-        input: Shape,
-        classes: Option<&[String]>,
-    ) -> Result<Dataset> {
-        self.limited(self.open(usual, Some(input), classes)?)
+    /// The images as this model takes them, with its numbers for the classes that it names.
+    pub fn load_for(&self, usual: Split, model: &Model) -> Result<Dataset> {
+        self.open(usual, Some(model.architecture().input()), model.class_names.as_deref())
     }
 
     /// The start of a report on these images, with what reading did to them.
@@ -104,24 +120,32 @@ impl Data {
         Setup::new(kernels.gpu().adapter(), source, data.count())
     }
 
-    fn open(
+    /// The images for a model with this input and these names of classes, where they are known.
+    pub fn open(
         &self,
         usual: Split,
         model_input: Option<Shape>,
         classes: Option<&[String]>,
     ) -> Result<Dataset> {
-        let options = Options {
-            model_input,
-            model_classes: classes.map(Vec::from),
-            most_pictures: self.limit,
-            ..self.reading.clone()
-        };
+        let mut options =
+            Options { model_input, model_classes: classes.map(Vec::from), ..self.reading.clone() };
+        // Class folders have always been drawn evenly.
+        let has_class_folders = is_picture_folder(&self.data) && options.labels.is_none();
+        let first = options.limit.take_if(|_| self.subset == Subset::First && !has_class_folders);
         let split = self.split.unwrap_or(usual);
         let data = Dataset::open_with(&self.data, split, &options, &mut Meter::observer())?;
-        if let Some(names) = data.class_names() {
-            let pairs = names.iter().enumerate().map(|(class, name)| format!("{class} = {name}"));
-            eprintln!("Classes: {}", pairs.collect::<Vec<_>>().join(", "));
-        }
-        Ok(data)
+        data.class_names().into_iter().for_each(note_classes);
+        Ok(data.first(first.unwrap_or(usize::MAX))?)
     }
+}
+
+fn note_classes(names: &[String]) {
+    let pairs = names
+        .iter()
+        .enumerate()
+        .take(LISTED_CLASSES)
+        .map(|(class, name)| format!("{class} = {name}"));
+    let rest = (names.len() > LISTED_CLASSES)
+        .then(|| format!("and {} more", names.len() - LISTED_CLASSES));
+    note(format!("Classes: {}", pairs.chain(rest).collect::<Vec<_>>().join(", ")));
 }

@@ -1,8 +1,12 @@
 //! The command line: parse, call the library, print.
 
+// Those macros panic on a closed pipe. `console` has what to use instead.
+#![deny(clippy::print_stdout, clippy::print_stderr)]
+
 mod attack;
 mod bench;
 mod console;
+mod conventions;
 mod demo;
 mod detect;
 mod eval;
@@ -11,6 +15,7 @@ mod flags;
 mod interrupt;
 mod machine;
 mod model;
+mod outputs;
 mod predict;
 mod reproduce;
 mod sweep;
@@ -52,7 +57,7 @@ enum Command {
     #[command(allow_negative_numbers = true)]
     #[command(after_help = examples(&["attack model.safetensors --attack apgd --limit 100 --out attacked.npz", "attack model.safetensors --attack cw --target next --limit 10 --out pictures"]))]
     Attack(attack::AttackCommand),
-    /// Give the class, confidence and logits for each image
+    /// Give the likeliest classes of each image
     #[command(after_help = examples(&["predict model.safetensors --data digit.png", "predict model.onnx --data photos --json"]))]
     Predict(predict::Predict),
     /// Tell adversarial inputs from benign ones, by comparing two models
@@ -106,7 +111,7 @@ fn main() -> ExitCode {
     let Cli { command, global } = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
-            eprintln!("{}", error.to_string().lines().next().unwrap_or_default());
+            console::note(error.to_string().lines().next().unwrap_or_default());
             return ExitCode::from(2);
         }
         Err(error) => error.exit(),
@@ -131,7 +136,7 @@ fn main() -> ExitCode {
         global.keep_shaders();
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error:#}");
+    console::note(format!("error: {error:#}"));
     let usage = matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_)));
     ExitCode::from(if error.is::<eval::GateMissed>() { 3 } else { 1 + u8::from(usage) })
 }

@@ -1,6 +1,7 @@
 //! `gibbon predict`
 
 use std::fmt::{self, Display};
+use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use clap::Args;
@@ -10,14 +11,20 @@ use gibbon::network::Network;
 use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Row, Setup, print};
+use crate::console::{Meter, ModelName, Row, Setup, note, print};
 use crate::flags::{Data, Global};
-use crate::model::{ModelFile, warn_if_mistaken};
+use crate::model::{ModelFile, Subject};
 
 #[derive(Args)]
 pub struct Predict {
     #[command(flatten)]
     model: ModelFile,
+    /// How many of the likeliest classes to show
+    #[arg(long, value_name = "N", default_value = "3")]
+    top: NonZeroUsize,
+    /// Also show every logit. The JSON always has them
+    #[arg(long)]
+    logits: bool,
     /// Images at a time (default: what suits the adapter)
     #[arg(long)]
     batch_size: Option<usize>,
@@ -35,50 +42,86 @@ struct Report {
     #[serde(flatten)]
     model: ModelName,
     class_names: Option<Vec<String>>,
-    predictions: Vec<Row<Prediction>>,
+    predictions: Vec<Row<Answer>>,
+    #[serde(skip)]
+    shows_logits: bool,
+}
+
+#[derive(Serialize)]
+struct Answer {
+    #[serde(flatten)]
+    prediction: Prediction,
+    /// The likeliest classes, in falling order.
+    top: Vec<Candidate>,
+}
+
+#[derive(Serialize)]
+struct Candidate {
+    class: usize,
+    probability: f32,
+}
+
+impl Answer {
+    fn new(prediction: Prediction, top: usize) -> Self {
+        let candidate = |class| Candidate { class, probability: prediction.probability(class) };
+        Self { top: prediction.top(top).into_iter().map(candidate).collect(), prediction }
+    }
 }
 
 impl Predict {
     pub fn run(self, global: &Global) -> Result<()> {
-        let (model, data) = self.model.open(&self.data, Split::Test)?;
+        let subject = self.model.open(&self.data, Split::Test)?;
+        let Subject { model, data, .. } = &subject;
         let kernels = global.kernels()?;
-        let predictions = predict(
-            &Network::new(&kernels, &model)?,
-            &data,
-            self.batch_size,
-            &mut Meter::observer(),
-        )?;
-        warn_if_mistaken(&data, predictions.iter().map(|it| it.class));
-        let predictions = Row::for_each(&data, predictions);
-        let setup = self.data.setup(&kernels, Split::Test, &data).through(&model);
-        let setup = setup.changing(0.0, 0.0, true, self.seed);
-        print(
-            global,
-            &Report {
-                setup,
-                model: ModelName::new(&self.model.model, &model),
-                class_names: model.class_names,
-                predictions,
-            },
-        )
+        let network = Network::new(&kernels, model)?;
+        let predictions = predict(&network, data, self.batch_size, &mut Meter::observer())?;
+        let classes: Vec<_> = predictions.iter().map(|it| it.class).collect();
+        subject.check().of_model(model, &network, Some(&classes))?.into_iter().for_each(note);
+
+        let answers = predictions.into_iter().map(|it| Answer::new(it, self.top.get())).collect();
+        let of_data =
+            data.class_names().filter(|names| names.len() == model.architecture().classes());
+        let setup = self.data.setup(&kernels, Split::Test, data).through(model);
+        let report = Report {
+            setup: setup.changing(0.0, 0.0, true, self.seed),
+            model: ModelName::new(&self.model.model, model),
+            class_names: model.class_names.clone().or(of_data.map(Vec::from)),
+            predictions: Row::for_each(data, answers),
+            shows_logits: self.logits,
+        };
+        print(global, &report)
+    }
+}
+
+impl Report {
+    fn class(&self, class: usize) -> String {
+        let name = self.class_names.as_ref().and_then(|names| names.get(class));
+        name.map_or(class.to_string(), |name| format!("{class} ({name})"))
+    }
+
+    fn cells(&self, row: &Row<Answer>) -> Vec<String> {
+        let Answer { prediction, top } = &row.result;
+        let others = top[1..]
+            .iter()
+            .map(|it| format!("{} {}", self.class(it.class), percent(it.probability.into())));
+        let mut cells = vec![
+            row.name(),
+            self.class(prediction.class),
+            percent(prediction.confidence.into()),
+            others.collect::<Vec<_>>().join(", "),
+        ];
+        if self.shows_logits {
+            cells.push(prediction.logits.iter().map(|logit| format!("{logit:7.2}")).collect());
+        }
+        cells
     }
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = self.predictions.iter().map(|row| {
-            let Prediction { class, confidence, logits } = &row.result;
-            let logits: Vec<_> = logits.iter().map(|logit| format!("{logit:6.2}")).collect();
-            let name = self.class_names.as_ref().and_then(|names| names.get(*class));
-            let class = name.map_or(class.to_string(), |name| format!("{class} ({name})"));
-            vec![row.name(), class, percent((*confidence).into()), logits.join(" ")]
-        });
-        writeln!(
-            f,
-            "{}{}\n{}",
-            self.setup,
-            self.model,
-            Table::new(&["Image", "Class", "Confidence", "Logits"], 0, rows)
-        )
+        let header = &["Image", "Class", "Confidence", "Next likeliest", "Logits"]
+            [..4 + usize::from(self.shows_logits)];
+        let rows = self.predictions.iter().map(|row| self.cells(row));
+        writeln!(f, "{}{}\n{}", self.setup, self.model, Table::new(header, header.len(), rows))
     }
 }

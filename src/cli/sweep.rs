@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::{Arg, Args, Parser};
 use gibbon::attack::Attack;
-use gibbon::data::{Split, has_splits};
-use gibbon::evaluate::Grading;
+use gibbon::data::{Split, has_splits, is_path};
+use gibbon::evaluate::{Grading, Subset};
 use gibbon::model::Training;
 use gibbon::report::sweep;
 use gibbon::sweep::{Folder, Grid, Results, Shard, Sweep, Values};
@@ -17,8 +17,13 @@ use serde::Serialize;
 
 use crate::console::{Meter, Setup, print};
 use crate::flags::{Data, Global};
+use crate::outputs::{Kind, Outputs};
 use crate::train::Design;
 use crate::{Cli, Command};
+
+const JSON: &str = "results.json";
+const TABLE: &str = "results.csv";
+const PAGE: &str = "results.html";
 
 /// The grid has a list for each of these flags of `train`.
 fn give_way(flag: Arg) -> Arg {
@@ -63,7 +68,7 @@ pub struct SweepCommand {
     /// The images to grade on (default: the test split of --data)
     #[arg(long, value_name = "SOURCE")]
     eval_data: Option<PathBuf>,
-    /// Grade on only the first N images (default: all, and 1,000 for iterative attacks)
+    /// Grade on only N images, chosen as by --limit (default: all, and 1,000 drawn at random for iterative attacks)
     #[arg(long, value_name = "N")]
     eval_limit: Option<usize>,
     /// The attacks that every cell is graded under
@@ -135,17 +140,30 @@ impl SweepCommand {
 
     fn execute(&self, global: &Global) -> Result<()> {
         let out = self.out.as_deref().ok_or(Error::Setting("--out is needed".into()))?;
+        let others = self
+            .eval_data
+            .iter()
+            .filter(|it| is_path(it))
+            .chain(&self.config)
+            .map(PathBuf::as_path);
+        let mut outputs =
+            Outputs::apart_from(self.data.inputs().chain(others).chain(self.design.input()));
+        outputs.sweep(
+            out,
+            &[
+                (JSON, Kind::Json("cells")),
+                (TABLE, Kind::SweepTable),
+                (PAGE, Kind::Page(sweep::TITLE)),
+            ],
+        )?;
         let folder = if self.merge { Folder::open(out)? } else { self.train(global, out)? };
         let results = folder.publish(|results| {
             let report = Report::new(out, results);
             let json = serde_json::to_vec_pretty(&report)
                 .map_err(|cause| Error::Mismatch(cause.to_string()))?;
-            file::write(&out.join("results.json"), &json)?;
-            file::write(&out.join("results.csv"), &sweep::csv(results)?)?;
-            file::write(
-                &out.join("results.html"),
-                sweep::render(results, &report.settings())?.as_bytes(),
-            )
+            file::write(&out.join(JSON), &json)?;
+            file::write(&out.join(TABLE), &sweep::csv(results)?)?;
+            file::write(&out.join(PAGE), sweep::render(results, &report.settings())?.as_bytes())
         })?;
         print(global, &Report::new(out, &results))?;
         if self.merge && !results.missing.is_empty() {
@@ -172,13 +190,15 @@ impl SweepCommand {
             zeta: self.eval_zeta,
             clip: !training.no_clip,
             iterative_limit: self.eval_limit.or(Grading::default().iterative_limit),
+            subset: Folder::subset(out),
             ..Grading::default()
         };
         grading.check()?;
-        let (kernels, architecture, data) = self.design.prepare(global, &self.data)?;
-        let test = self.data.for_grading(self.eval_data.as_deref(), self.eval_limit).load_for(
+        let source = self.data.with_subset(grading.subset);
+        let (kernels, architecture, data) = self.design.prepare(global, &source)?;
+        let test = source.for_grading(self.eval_data.as_deref(), self.eval_limit).open(
             Split::Test,
-            architecture.input(),
+            Some(architecture.input()),
             data.class_names(),
         )?;
         let sweep = Sweep {
@@ -238,12 +258,17 @@ impl<'a> Report<'a> {
         let (Training { method, epochs, batch_size, .. }, images) =
             (&settings.training, settings.test_images);
         let iterative = settings.grading.iterative_limit.unwrap_or(images).min(images);
+        let chosen = match settings.grading.subset {
+            _ if iterative == images => "all".to_owned(),
+            Subset::Drawn => format!("{iterative}, drawn at random"),
+            Subset::First => format!("the first {iterative}"),
+        };
         let mut adapters: Vec<_> = cells.iter().map(|it| &*it.adapter).collect();
         adapters.sort_unstable();
         adapters.dedup();
         format!(
             "{}Training {}, {epochs} epoch(s) in batches of {batch_size}\n\
-             Grading  {images} images at that ε and ζ; iterative attacks and worst use {iterative}\n\
+             Grading  {images} images at that ε and ζ; iterative attacks and worst use {chosen}\n\
              Cells    {} of {}, trained on {}\n",
             self.setup,
             method.name(),
@@ -258,6 +283,6 @@ impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}\n{}\n", self.settings(), sweep::table(self.results))?;
         sweep::gaps(self.results).iter().try_for_each(|line| writeln!(f, "{line}"))?;
-        writeln!(f, "results.csv, results.json and results.html are in {}.", self.out)
+        writeln!(f, "{TABLE}, {JSON} and {PAGE} are in {}.", self.out)
     }
 }

@@ -2,9 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
-use gibbon::Error;
 use gibbon::kernel::Precision;
 use gibbon::model::{Model, Norm, parse_fraction};
 
@@ -29,10 +28,10 @@ pub struct Threat {
     /// The starts of a random attack. An image must survive them all
     #[arg(long, default_value_t = 1)]
     pub restarts: usize,
-    /// Make the images on this other model: a transfer attack. --mean and --std don't apply to it
+    /// Make the images on this other model: a transfer attack. --mean, --std and --bgr don't apply to it
     #[arg(long, value_name = "MODEL")]
     pub source: Option<PathBuf>,
-    /// Decides noise, random starts and random targets
+    /// Decides noise, random starts, random targets and which images are drawn
     #[arg(long, default_value_t = 0)]
     pub seed: u64,
     /// Images at a time (default: what suits the adapter)
@@ -46,14 +45,7 @@ pub struct Threat {
 impl Threat {
     /// The budget: from the flags, or else as the model trained.
     pub fn budget(&self, model: &Model) -> Result<(Norm, f32)> {
-        let trained = model.training.as_ref().map_or(Norm::Linf, |it| it.norm);
-        let norm = self.norm.unwrap_or(trained);
-        let epsilon = model.epsilon_or(self.epsilon)?;
-        if self.epsilon.is_none() && norm != trained {
-            bail!(Error::Setting(format!(
-                "the model's own ε is in {trained}, so {norm} needs --epsilon"
-            )));
-        }
-        Ok((norm, epsilon))
+        let norm = self.norm.or(model.budget().map(|it| it.norm)).unwrap_or(Norm::Linf);
+        Ok((norm, model.epsilon_or(norm, self.epsilon)?))
     }
 }

@@ -5,20 +5,22 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
+use gibbon::Error;
 use gibbon::data::{Dataset, Split};
+use gibbon::evaluate::Subset;
 use gibbon::kernel::{Kernels, Precision};
-use gibbon::model::{Architecture, Description, Training};
+use gibbon::model::{Architecture, Description, Model, Training};
 use gibbon::report::{Table, percent};
-use gibbon::train::{Checkpoints, Epoch, train_with_checkpoints};
-use gibbon::{Error, file};
+use gibbon::train::{Checkpoints, Epoch, Trained, train_with_checkpoints};
 use serde::Serialize;
 
 use crate::bench::parse_seconds;
-use crate::console::{Meter, ModelName, Setup, print};
+use crate::console::{Meter, ModelName, Setup, note, print};
 use crate::flags::{Data, Global};
 use crate::interrupt::stop_flag;
+use crate::outputs::{Kind, Outputs, has_content};
 
 const USUAL_OUT: &str = "model.safetensors";
 
@@ -31,7 +33,8 @@ pub struct Train {
     design: Design,
     #[command(flatten)]
     training: Training,
-    /// Carry on from the checkpoint beside --out, or start afresh if there is none
+    /// Carry on from the checkpoint beside --out. With none, start afresh, or repeat the result if
+    /// this run has finished
     #[arg(long)]
     resume: bool,
     /// The time between checkpoints. Ctrl-C and SIGTERM also make one
@@ -56,6 +59,11 @@ pub struct Design {
 }
 
 impl Design {
+    /// The description file, if the name is one.
+    pub fn input(&self) -> Option<&Path> {
+        (!Description::is_built_in(&self.arch)).then(|| Path::new(&self.arch))
+    }
+
     /// Opens the adapter and the training images, and fits the network to them.
     pub fn prepare(
         &self,
@@ -66,11 +74,10 @@ impl Design {
         let description =
             self.dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;
         let kernels = global.kernels()?.with_precision(self.precision)?;
-        // The classes are those of the whole split, which the first few images may not all show.
-        let whole = source.whole(Split::Train)?;
-        let architecture = Architecture::new(&description, whole.shape(), whole.classes()?)
+        let data = source.load(Split::Train)?;
+        let architecture = Architecture::new(&description, data.shape(), data.classes()?)
             .context(self.arch.clone())?;
-        Ok((kernels, architecture, source.limited(whole)?))
+        Ok((kernels, architecture, data))
     }
 }
 
@@ -88,48 +95,33 @@ struct Report {
     kept_epoch: usize,
     collapsed: bool,
     resumed_from_step: usize,
+    /// Why the model is of no use, if it is.
+    failure: Option<String>,
+    #[serde(skip)]
+    is_repeated: bool,
 }
 
 impl Train {
     pub fn run(self, global: &Global) -> Result<()> {
-        let Self { out, design, training, resume, checkpoint_seconds, data: source } = self;
-        training.check()?;
-        let taken = out.is_none() && Path::new(USUAL_OUT).exists();
-        ensure!(
-            !taken,
-            "{USUAL_OUT} exists: name another file with --out, or this one to replace it"
-        );
-        let out = out.unwrap_or(USUAL_OUT.into());
-        file::check_not_among(&out, &[&source.data, Path::new(&design.arch)])?;
-        file::check_writable(&out)?;
-        let (kernels, architecture, data) = design.prepare(global, &source)?;
-
-        let (path, stop) = (prepare_checkpoint(&out, resume)?, stop_flag()?);
-        let checkpoints = Checkpoints { path: &path, interval: checkpoint_seconds, stop: &stop };
-        let trained = match train_with_checkpoints(
-            &kernels,
-            &architecture,
-            &data,
-            &training,
-            checkpoints,
-            &mut Meter::observer(),
-        ) {
-            Err(error @ (Error::Interrupted { .. } | Error::Device(_))) if path.exists() => {
-                bail!("{error}: run the same command with --resume to carry on")
-            }
-            trained => trained?,
+        self.training.check()?;
+        let out = self.out.as_deref().unwrap_or(Path::new(USUAL_OUT));
+        let checkpoint = beside(out, "checkpoint");
+        let is_repeated = self.resume && has_content(out) && out.is_file() && !checkpoint.exists();
+        let (kernels, data, trained) = match is_repeated {
+            true => self.recall(global, out)?,
+            false => self.train(global, out, &checkpoint)?,
         };
-        trained.model.save(&out)?;
-        // A checkpoint that stays costs only space.
-        _ = std::fs::remove_file(&path);
+        let Self { design, training, data: source, .. } = &self;
         let setup = source.setup(&kernels, Split::Train, &data);
         let report = Report {
+            failure: trained.failure(&kernels, &data, training)?,
+            is_repeated,
             setup: setup
                 .changing(training.epsilon, training.zeta, !training.no_clip, training.seed)
                 .in_norm(training.norm),
-            model: ModelName::new(&out, &trained.model),
+            model: ModelName::new(out, &trained.model),
             precision: kernels.precision(),
-            arch: design.arch,
+            arch: design.arch.clone(),
             training: training.resolved(),
             collapsed: trained.epochs.iter().any(|it| it.held_out.is_some_and(|it| it.collapsed)),
             kept_epoch: trained.kept_epoch,
@@ -137,36 +129,100 @@ impl Train {
             images_per_second: trained.images_per_second,
             resumed_from_step: trained.resumed_from_step,
         };
-        print(global, &report)
+        print(global, &report)?;
+        report
+            .failure
+            .iter()
+            .for_each(|failure| note(format!("warning: the training failed: {failure}")));
+        Ok(())
+    }
+
+    fn train(
+        &self,
+        global: &Global,
+        out: &Path,
+        checkpoint: &Path,
+    ) -> Result<(Kernels, Dataset, Trained)> {
+        let is_taken = self.out.is_none() && !self.resume && out.exists();
+        ensure!(
+            !is_taken,
+            "{USUAL_OUT} exists: name another file with --out, or this one to replace it"
+        );
+        let mut outputs = Outputs::apart_from(self.data.inputs().chain(self.design.input()));
+        outputs.file(out, Kind::of_model(out))?;
+        outputs.file(checkpoint, Kind::Checkpoint)?;
+        let (kernels, architecture, mut data) = self.design.prepare(global, &self.data)?;
+
+        let stop = stop_flag()?;
+        let checkpoints =
+            Checkpoints { path: checkpoint, interval: self.checkpoint_seconds, stop: &stop };
+        if !self.resume {
+            move_aside(checkpoint)?;
+        } else if checkpoint.exists()
+            && self.data.limit().is_some()
+            && !checkpoints.holds_run_on(&data)
+        {
+            // Version 0.1.0 took the first images even of sorted data.
+            let first = self.data.with_subset(Subset::First).load(Split::Train)?;
+            data = if checkpoints.holds_run_on(&first) { first } else { data };
+        }
+        let trained = match train_with_checkpoints(
+            &kernels,
+            &architecture,
+            &data,
+            &self.training,
+            checkpoints,
+            &mut Meter::observer(),
+        ) {
+            Err(error @ (Error::Interrupted { .. } | Error::Device(_))) if checkpoint.exists() => {
+                bail!("{error}: run the same command with --resume to carry on")
+            }
+            trained => trained?,
+        };
+        trained.model.save(out)?;
+        // A checkpoint that stays costs only space.
+        _ = std::fs::remove_file(checkpoint);
+        Ok((kernels, data, trained))
+    }
+
+    /// The result of this same run, if that is what `out` holds.
+    fn recall(&self, global: &Global, out: &Path) -> Result<(Kernels, Dataset, Trained)> {
+        let (kernels, architecture, data) = self.design.prepare(global, &self.data)?;
+        let trained = Model::load(out)
+            .and_then(|model| Trained::recorded_in(model, &architecture, &data, &self.training, kernels.precision()))
+            .map_err(|cause| anyhow!("{} exists, and --resume finds no checkpoint and not this run's result in it: {cause}. Choose another --out", out.display()))?;
+        Ok((kernels, data, trained))
     }
 }
 
-/// The checkpoint's path. Without `--resume`, one that is there is moved aside, and so not lost.
-fn prepare_checkpoint(out: &Path, resume: bool) -> Result<PathBuf> {
-    let beside =
-        |ending: &str| PathBuf::from([out.as_os_str(), ending.as_ref()].join(OsStr::new(".")));
-    let path = beside("checkpoint");
-    if !resume && path.exists() {
+fn beside(path: &Path, ending: &str) -> PathBuf {
+    [path.as_os_str(), ending.as_ref()].join(OsStr::new(".")).into()
+}
+
+/// Keeps an earlier run's checkpoint, if there is one, under a numbered name.
+fn move_aside(checkpoint: &Path) -> Result<()> {
+    if checkpoint.exists() {
         let aside =
-            (1..).map(|number| beside(&format!("checkpoint.{number}"))).find(|it| !it.exists());
+            (1..).map(|number| beside(checkpoint, &number.to_string())).find(|it| !it.exists());
         let aside = aside.context("there is no free name for the old checkpoint")?;
-        std::fs::rename(&path, &aside).with_context(|| path.display().to_string())?;
-        eprintln!(
+        std::fs::rename(checkpoint, &aside).with_context(|| checkpoint.display().to_string())?;
+        note(format!(
             "Starting afresh, since --resume is not given. The old checkpoint is now {}",
             aside.display()
-        );
+        ));
     }
-    Ok(path)
+    Ok(())
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setup, model, arch, training, images_per_second, .. } = self;
         let (method, alpha, beta) = (training.method.name(), training.alpha(), training.beta());
-        writeln!(
-            f,
-            "{setup}Training {arch}, {method} (α = {alpha}, β = {beta}), {images_per_second:.0} images/s\n"
-        )?;
+        let pace = match self.is_repeated {
+            true => "already finished".to_owned(),
+            false => format!("{images_per_second:.0} images/s"),
+        };
+        writeln!(f, "{setup}Training {arch}, {method} (α = {alpha}, β = {beta}), {pace}\n")?;
         let rows =
             self.epochs.iter().zip(1..).map(|(Epoch { loss, seconds, held_out }, number)| {
                 let held_out = held_out.iter().flat_map(|it| {
@@ -183,8 +239,15 @@ impl Display for Report {
         let watched = self.epochs.iter().any(|epoch| epoch.held_out.is_some());
         let header = ["Epoch", "Loss", "Seconds", "Held-out clean", "Held-out PGD"];
         writeln!(f, "{}\n", Table::new(&header[..if watched { 5 } else { 3 }], 0, rows))?;
-        if self.resumed_from_step > 0 {
+        if self.resumed_from_step > 0 && !self.is_repeated {
             writeln!(f, "Resumed from step {}.", self.resumed_from_step)?;
+        }
+        if let Some(failure) = &self.failure {
+            return writeln!(
+                f,
+                "The training failed: {failure}.\nIts weights are in {}, but are of no use as they are.",
+                model.model
+            );
         }
         if self.collapsed {
             writeln!(

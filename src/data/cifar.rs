@@ -5,8 +5,8 @@ use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use super::found::{Found, refuse};
-use super::labels::{Labels, read_class_list};
-use super::{Pixels, Split, limits};
+use super::labels::Labels;
+use super::{Pixels, Split, label_file, limits};
 use crate::container::Parsed;
 use crate::{Error, Result, Shape};
 
@@ -39,7 +39,7 @@ pub(super) fn read_folder(folder: &Path, split: Split) -> Result<Found> {
         found.notes.push(format!("only {} of the {} batches", present.len(), usual.len()));
     }
     let names = folder.join("batches.meta.txt");
-    found.class_list = names.is_file().then(|| read_class_list(&names)).transpose()?;
+    found.class_list = names.is_file().then(|| label_file::class_list(&names)).transpose()?;
     Ok(found)
 }
 

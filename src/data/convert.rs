@@ -26,7 +26,7 @@ pub(super) fn check_options(options: &Options) -> Result<()> {
         Setting,
         "no model gives a height and a width here, so --resize needs them, as in --resize 32x32"
     );
-    ensure!(options.most_pictures != Some(0), Setting, "the limit must be at least 1 image");
+    ensure!(options.limit != Some(0), Setting, "the limit must be at least 1 image");
     Ok(())
 }
 

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::Pixels;
-use super::labels::Classes;
 use sha2::{Digest, Sha256};
+
+use super::labels::{Classes, Numbering};
+use super::{Pixels, subset};
 
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
@@ -17,8 +18,11 @@ pub struct Dataset {
     labels: Option<Vec<u32>>,
     /// One for each image, or none at all.
     pub(super) files: Vec<String>,
+    /// Each image's number in its source, where a limit has changed that.
+    indices: Vec<usize>,
     pub(super) known_classes: Classes,
     pub(super) notes: Vec<String>,
+    pub(super) attacked: bool,
 }
 
 impl Dataset {
@@ -54,8 +58,8 @@ impl Dataset {
 
     /// For images that the library made from checked ones.
     pub(crate) fn unchecked(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Self {
-        let (files, known_classes, notes) = Default::default();
-        Self { shape, pixels, labels, files, known_classes, notes }
+        let (files, indices, known_classes, notes) = Default::default();
+        Self { shape, pixels, labels, files, indices, known_classes, notes, attacked: false }
     }
 
     /// The shape of one image.
@@ -101,13 +105,46 @@ impl Dataset {
         self.files.get(image).map(String::as_str)
     }
 
+    /// An image's number in its source, from 0.
+    pub fn index(&self, image: usize) -> usize {
+        self.indices.get(image).copied().unwrap_or(image)
+    }
+
+    /// Whether `gibbon attack` saved these images, so that a model is meant to get them wrong.
+    pub(crate) fn is_attacked(&self) -> bool {
+        self.attacked
+    }
+
+    /// The other ways in which the source's labels could have been numbered.
+    pub(crate) fn numberings(&self) -> &[Numbering] {
+        &self.known_classes.numberings
+    }
+
     /// What reading inferred, converted or left out, such as `resized to 28×28`.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
-    /// The first `limit` images, or all if there are fewer. Class folders are read in turns, so
-    /// this draws evenly from them.
+    /// The first `limit` images or, if the data is grouped by class, that many evenly from the classes.
+    pub fn limited(self, limit: usize) -> Result<Self> {
+        let cuts = (1..self.count()).contains(&limit);
+        let Some(labels) = self.labels.as_ref().filter(|it| cuts && subset::is_grouped(it)) else {
+            return self.first(limit);
+        };
+        let chosen = subset::in_turns(labels, limit);
+        let mut data = self.select(chosen.iter().copied())?;
+        data.indices = chosen.into_iter().map(|image| self.index(image)).collect();
+        data.notes.push(subset::DRAWN_EVENLY.into());
+        Ok(data)
+    }
+
+    /// Up to `count` images, drawn at random from all of them, in their own order.
+    pub fn drawn(&self, count: usize, seed: u64) -> Result<Self> {
+        let [drawn, _] = subset::draw(self.count(), count, seed);
+        self.select(drawn)
+    }
+
+    /// The first `limit` images, or all if there are fewer.
     pub fn first(mut self, limit: usize) -> Result<Self> {
         ensure!(limit > 0, Setting, "the limit must be at least 1 image");
         let values = limit.saturating_mul(self.shape.size());
@@ -117,6 +154,7 @@ impl Dataset {
         }
         self.labels.iter_mut().for_each(|labels| labels.truncate(limit));
         self.files.truncate(limit);
+        self.indices.truncate(limit);
         Ok(self)
     }
 
@@ -138,7 +176,9 @@ impl Dataset {
             shape: self.shape,
             pixels,
             labels: self.labels.as_ref().map(|labels| rows(labels, 1, &images)),
-            files: if self.files.is_empty() { Vec::new() } else { rows(&self.files, 1, &images) },
+            files: images.iter().filter_map(|&image| self.files.get(image).cloned()).collect(),
+            indices: images.iter().filter_map(|&image| self.indices.get(image).copied()).collect(),
+            attacked: self.attacked,
             known_classes: self.known_classes.clone(),
             notes: self.notes.clone(),
         })

@@ -1,11 +1,14 @@
 //! Folders of pictures: flat, with a subfolder for each class, or with those under `train` and `test`.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::found::Found;
+use super::label_file::{self, Pictures};
 use super::labels::Labels;
-use super::{Options, Split, limits, picture};
+use super::{Options, Split, limits, picture, subset};
+use crate::file::has_extension;
 use crate::{Error, Observer, Result};
 
 const TRAIN_NAMES: [&str; 2] = ["train", "training"];
@@ -14,14 +17,13 @@ const TEST_NAMES: [&str; 5] = ["test", "testing", "val", "valid", "validation"];
 /// Pictures that can't be decoded here. Leaving them out is worth a note, unlike a README.
 const OTHER_PICTURES: [&str; 10] =
     ["bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "heic", "avif", "jxl"];
-pub(super) const EXTENSIONS: [&str; 4] = ["png", "jpg", "jpeg", "jfif"];
 
 /// What lies directly in a folder, sorted by name, without hidden entries.
 #[derive(Default)]
 struct Listing {
     pictures: Vec<PathBuf>,
     other_pictures: usize,
-    folders: BTreeMap<String, PathBuf>,
+    folders: BTreeMap<OsString, PathBuf>,
 }
 
 impl Listing {
@@ -29,13 +31,16 @@ impl Listing {
         let (mut listing, failed) = (Self::default(), |cause| Error::file(folder, cause));
         for entry in folder.read_dir().map_err(failed)? {
             let entry = entry.map_err(failed)?;
-            let (path, name) = (entry.path(), entry.file_name().to_string_lossy().into_owned());
-            if name.starts_with('.') || name == "__MACOSX" || name == "__pycache__" {
+            let (path, name) = (entry.path(), entry.file_name());
+            if name.as_encoded_bytes().starts_with(b".")
+                || name == "__MACOSX"
+                || name == "__pycache__"
+            {
                 continue;
             }
             if path.is_dir() {
                 listing.folders.insert(name, path);
-            } else if has_extension(&path, &EXTENSIONS) {
+            } else if has_extension(&path, &picture::EXTENSIONS) {
                 listing.pictures.push(path);
             } else if has_extension(&path, &OTHER_PICTURES) {
                 listing.other_pictures += 1;
@@ -69,16 +74,21 @@ impl Listing {
         names.iter().copied().find_map(named).map(|(_, path)| path.as_path())
     }
 
+    /// The subfolders' names, which as classes must be text.
+    fn class_names(&self) -> Result<Vec<String>> {
+        let text = |(name, path): (&OsString, &PathBuf)| {
+            let cause = "this class folder's name is not UTF-8 text: rename it";
+            name.to_str().map(str::to_owned).ok_or_else(|| Error::file(path, cause))
+        };
+        self.folders.iter().map(text).collect()
+    }
+
     /// One such name among others is a class, as `train` is among vehicles.
     fn has_splits(&self) -> bool {
         let splits =
             [Split::Train, Split::Test].into_iter().filter_map(|it| self.split(it)).count();
         splits == 2 || (splits == 1 && self.folders.len() == 1)
     }
-}
-
-pub(super) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
 }
 
 pub(super) fn has_splits(root: &Path) -> bool {
@@ -98,75 +108,112 @@ pub(super) fn read(
         folder = listing.split(split).ok_or_else(missing)?.to_owned();
         listing = Listing::of(&folder)?;
     }
-    let failed = |cause: &dyn std::fmt::Display| Error::file(&folder, cause);
-    let mut classes = Vec::new();
-    for (name, path) in &listing.folders {
-        classes.push((name.as_str(), Listing::deep(path)?));
-    }
-    let in_classes: usize = classes.iter().map(|(_, class)| class.pictures.len()).sum();
-    let others = classes.iter().map(|(_, class)| class.other_pictures).sum::<usize>();
-    let (loose, others) = (listing.pictures.len(), others + listing.other_pictures);
-    let most = options.most_pictures.unwrap_or(usize::MAX);
-
-    let mut found = if in_classes > loose {
-        let (names, paths) = in_turns(&classes, most);
-        let mut labels = Labels::of_folders(class_names(&folder, &listing, options)?);
-        names.iter().try_for_each(|name| labels.push(name)).map_err(|cause| failed(&cause))?;
-        let mut found = picture::read_all(&paths, options, observer)?;
-        found.labels = Some(labels);
-        found
-            .notes
-            .extend((loose > 0).then(|| format!("{loose} outside the class folders left out")));
-        found
-    } else if in_classes > 0 {
-        return Err(failed(&format!(
-            "{loose} pictures lie here and {in_classes} in subfolders: keep all in class folders, or none"
-        )));
-    } else if loose > 0 {
-        if options.labels.is_some() {
-            check_order(&listing.pictures)?;
-        }
-        // A file of labels is matched with all of them.
-        let count = if options.labels.is_some() { loose } else { loose.min(most) };
-        picture::read_all(&listing.pictures[..count], options, observer)?
-    } else {
-        return Err(failed(&format!(
+    let all = Listing::deep(&folder)?;
+    if all.pictures.is_empty() {
+        let cause = format!(
             "no PNG or JPEG pictures, no {} and no CIFAR-10 .bin batches in this folder; for an \
              NPZ, NPY or CSV file, give the file itself",
             super::idx::file_names(split)[0]
-        )));
-    };
+        );
+        return Err(Error::file(&folder, cause));
+    }
+    let mut chosen = Chosen::among(&folder, &listing, &all.pictures, options)?;
+    chosen.limit(options.limit.unwrap_or(usize::MAX));
+    let mut found = picture::read_all(&chosen.paths, options, observer)?;
+    let others = all.other_pictures;
+    found.labels = chosen.labels;
+    found.notes.extend(chosen.notes);
     found.notes.extend((others > 0).then(|| format!("{others} not PNG or JPEG left out")));
     Ok(found)
 }
 
-/// Each class's first picture, then each one's second, and so on.
-fn in_turns<'a>(classes: &[(&'a str, Listing)], most: usize) -> (Vec<&'a str>, Vec<PathBuf>) {
-    let mut all: Vec<_> = classes
-        .iter()
-        .flat_map(|(name, class)| class.pictures.iter().enumerate().map(move |it| (it, *name)))
-        .collect();
-    all.sort_by_key(|((turn, _), _)| *turn);
-    all.into_iter().take(most).map(|((_, path), name)| (name, path.clone())).unzip()
+/// The pictures to decode.
+#[derive(Default)]
+struct Chosen {
+    paths: Vec<PathBuf>,
+    labels: Option<Labels>,
+    /// Whether the labels are those of class folders, which always take turns.
+    by_folder: bool,
+    notes: Vec<String>,
+}
+
+impl Chosen {
+    /// `all` are the pictures at any depth of `folder`.
+    fn among(folder: &Path, listing: &Listing, all: &[PathBuf], options: &Options) -> Result<Self> {
+        if let Some(list) = &options.labels {
+            let (pictures, column) = (Pictures::new(folder, all), options.label_column.as_deref());
+            if let Some((paths, labels)) = label_file::by_name(list, &pictures, column)? {
+                let rest = all.len() - paths.len();
+                let notes =
+                    Vec::from_iter((rest > 0).then(|| format!("{rest} not listed left out")));
+                return Ok(Self { paths, labels: Some(labels), by_folder: false, notes });
+            }
+        }
+        let labels = options.labels.as_deref().map(label_file::in_order).transpose()?;
+        let (loose, in_classes) = (listing.pictures.len(), all.len() - listing.pictures.len());
+        let cause = match labels.as_ref().map(Labels::count) {
+            None if in_classes > loose => return Self::in_class_folders(folder, listing, options),
+            Some(_) if in_classes > loose => {
+                "this has labels of its own, so --labels must name each picture's file".into()
+            }
+            _ if in_classes > 0 => format!(
+                "{loose} pictures lie here and {in_classes} in subfolders: keep all in class folders, or none"
+            ),
+            Some(count) if count != loose => format!("there are {loose} images but {count} labels"),
+            _ => {
+                labels.iter().try_for_each(|_| check_order(&listing.pictures))?;
+                return Ok(Self { paths: listing.pictures.clone(), labels, ..Self::default() });
+            }
+        };
+        Err(Error::file(folder, cause))
+    }
+
+    fn in_class_folders(folder: &Path, listing: &Listing, options: &Options) -> Result<Self> {
+        let mut labels = Labels::of_folders(class_names(folder, listing, options)?);
+        let mut paths = Vec::new();
+        for (name, path) in listing.class_names()?.iter().zip(listing.folders.values()) {
+            for picture in Listing::deep(path)?.pictures {
+                labels.push(name).map_err(|cause| Error::file(folder, cause))?;
+                paths.push(picture);
+            }
+        }
+        let loose = listing.pictures.len();
+        let note = (loose > 0).then(|| format!("{loose} outside the class folders left out"));
+        Ok(Self { paths, labels: Some(labels), by_folder: true, notes: Vec::from_iter(note) })
+    }
+
+    /// Applies the limit now, because decoding is slow.
+    fn limit(&mut self, limit: usize) {
+        let (count, groups) =
+            (self.paths.len(), self.labels.as_ref().map_or(&[][..], Labels::groups));
+        let evenly = self.by_folder || (limit < count && subset::is_grouped(groups));
+        let kept = match evenly {
+            true => subset::in_turns(groups, limit),
+            false => (0..count.min(limit)).collect(),
+        };
+        self.notes.extend((evenly && limit < count).then(|| subset::DRAWN_EVENLY.into()));
+        self.paths = kept.iter().map(|&picture| self.paths[picture].clone()).collect();
+        self.labels.iter_mut().for_each(|labels| labels.select(&kept));
+    }
 }
 
 /// The folder's classes. A test folder also has those of the training folder beside it, so that
 /// lacking one doesn't shift its numbers.
 fn class_names(folder: &Path, listing: &Listing, options: &Options) -> Result<Vec<String>> {
-    let own = listing.folders.keys().cloned();
+    let own = listing.class_names()?;
     let Some(training) = training_beside(folder).filter(|_| options.classes.is_none()) else {
-        return Ok(own.collect());
+        return Ok(own);
     };
-    let is_new = |name: &String| {
-        !training.folders.contains_key(name) && super::labels::class_number(name).is_none()
-    };
-    if let Some(name) = own.clone().find(is_new) {
+    let trained = training.class_names()?;
+    let is_new =
+        |name: &&String| !trained.contains(name) && super::labels::class_number(name).is_none();
+    if let Some(name) = own.iter().find(is_new) {
         let cause = format!(
             "the training folder has no class `{name}`: list the model's classes in --classes FILE"
         );
         return Err(Error::file(folder, cause));
     }
-    Ok(own.chain(training.folders.into_keys()).collect())
+    Ok([own, trained].concat())
 }
 
 fn training_beside(folder: &Path) -> Option<Listing> {

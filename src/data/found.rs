@@ -22,13 +22,15 @@ pub(super) struct Found {
     pub class_list: Option<Vec<String>>,
     pub files: Vec<String>,
     pub notes: Vec<String>,
+    /// Whether `gibbon attack` saved them.
+    pub attacked: bool,
 }
 
 impl Found {
     /// Images whose shape and scale are settled.
     pub fn exact(shape: Shape, pixels: Pixels) -> Self {
         let (labels, class_list, files, notes) = Default::default();
-        Self { shape, pixels, labels, class_list, files, notes }
+        Self { shape, pixels, labels, class_list, files, notes, attacked: false }
     }
 
     pub fn into_dataset(mut self, options: &Options) -> Parsed<Dataset> {
@@ -39,10 +41,15 @@ impl Found {
         limits::check_image_count(self.pixels.len() / self.shape.size())?;
         convert::fit(&mut self, options)?;
         let labels = self.labels.unwrap_or_default();
-        let (labels, classes) = labels.number(self.class_list, options.model_classes.as_ref())?;
+        // An attack saves its labels as the model numbers them.
+        let own_numbers =
+            Options { model_classes: options.model_classes.clone(), ..Options::default() };
+        let numbering = if self.attacked { &own_numbers } else { options };
+        let (labels, classes) = labels.number(self.class_list, numbering)?;
         let labels = Some(labels).filter(|labels| !labels.is_empty());
         let mut data = Dataset::new(self.shape, self.pixels, labels)?;
         (data.files, data.known_classes, data.notes) = (self.files, classes, self.notes);
-        Ok(data)
+        data.attacked = self.attacked;
+        Ok(data.limited(options.limit.unwrap_or(usize::MAX))?)
     }
 }

@@ -1,12 +1,10 @@
 //! Turning labels as they are written into class numbers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use super::found::refuse;
-use super::{limits, npy};
+use super::{ClassOrder, Options, limits};
 use crate::container::Parsed;
-use crate::{Error, Result};
 
 /// Above this, a number is an identifier of something else, and no table is sized by it.
 const LARGEST_CLASS: f64 = 1e6;
@@ -20,7 +18,21 @@ pub(super) struct Classes {
     pub sorted: bool,
     /// A label that the model doesn't know. That matters only where labels are needed.
     pub foreign: Option<String>,
+    /// The usual alternatives to the numbering in use.
+    pub numberings: Vec<Numbering>,
 }
+
+/// Another way to number a source's classes.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Numbering {
+    pub class_order: ClassOrder,
+    pub first_class: i16,
+    /// What each class of the numbering in use becomes.
+    pub classes: BTreeMap<u32, u32>,
+}
+
+/// The class of each spelling, in their sorted order, and what is known of the classes.
+type Numbered = (Vec<u32>, Classes);
 
 /// Labels as they are written, whether numbers or names.
 #[derive(Default)]
@@ -49,21 +61,6 @@ impl Labels {
         Ok(labels)
     }
 
-    /// An NPY file, or text with one label a line.
-    pub fn read(path: &Path) -> Result<Self> {
-        let read = || {
-            if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-                return npy::Array::open(path)?.into_labels();
-            }
-            let lines = lines(path)?;
-            if let Some(line) = lines.iter().find(|line| line.contains([',', ';', '\t'])) {
-                refuse!("expected one label a line, but found `{line:.60}`");
-            }
-            Self::from_values(lines)
-        };
-        read().map_err(|cause| Error::file(path, cause))
-    }
-
     pub fn push(&mut self, label: &str) -> Parsed<()> {
         if label.is_empty() {
             refuse!("image {} has an empty label", self.count());
@@ -81,6 +78,16 @@ impl Labels {
         self.of_images.len()
     }
 
+    /// A number for each image, which those with the same label share.
+    pub fn groups(&self) -> &[u32] {
+        &self.of_images
+    }
+
+    /// Keeps the labels of these images, and every class.
+    pub fn select(&mut self, images: &[usize]) {
+        self.of_images = images.iter().map(|&image| self.of_images[image]).collect();
+    }
+
     /// Whether there are many, and no two alike, as with row numbers.
     pub fn look_like_identifiers(&self) -> bool {
         self.count() > 20 && self.spellings.len() == self.count()
@@ -90,50 +97,106 @@ impl Labels {
     pub fn number(
         self,
         list: Option<Vec<String>>,
-        models: Option<&Vec<String>>,
+        options: &Options,
     ) -> Parsed<(Vec<u32>, Classes)> {
-        let (numbers, classes) = match (list, models.map(|list| self.follow(list.clone()))) {
-            (Some(list), _) => self.follow(list)?,
-            (None, Some(Ok(numbered))) => numbered,
-            (None, foreign) => {
-                let (numbers, classes) = self.sort()?;
-                (
-                    numbers,
-                    Classes {
-                        foreign: foreign.and_then(Result::err).map(|it| it.to_string()),
-                        ..classes
-                    },
-                )
+        let of_model = options.model_classes.as_ref().filter(|_| list.is_none());
+        let (numbers, classes) = match of_model.map(|names| self.follow(names.clone())) {
+            Some(Ok(numbered)) => numbered,
+            unfit => {
+                let foreign = unfit.and_then(Result::err).map(|cause| cause.to_string());
+                let (numbers, classes) =
+                    self.number_as(&list, options.class_order, options.first_class)?;
+                let numberings = self.alternatives(&list, &numbers);
+                (numbers, Classes { foreign, numberings, ..classes })
             }
         };
         let by_appearance: BTreeMap<_, _> = self.spellings.values().zip(numbers).collect();
         Ok((self.of_images.iter().map(|spelling| by_appearance[spelling]).collect(), classes))
     }
 
-    fn follow(&self, list: Vec<String>) -> Parsed<(Vec<u32>, Classes)> {
-        let places: BTreeMap<_, u32> = list.iter().map(String::as_str).zip(0..).collect();
+    fn number_as(
+        &self,
+        list: &Option<Vec<String>>,
+        order: ClassOrder,
+        first: i16,
+    ) -> Parsed<Numbered> {
+        let (numbers, classes) = match list {
+            Some(list) => self.follow(list.clone())?,
+            None if order == ClassOrder::Text && !self.spellings.is_empty() => self.sort_as_text(),
+            None => self.sort()?,
+        };
+        if first == 0 || classes.count == 0 {
+            return Ok((numbers, classes));
+        }
+        let shifted = |(label, class): (&String, u32)| {
+            let below =
+                || format!("{}, which --first-class {first} puts below class 0", self.find(label));
+            class.checked_add_signed(first.into()).ok_or_else(below)
+        };
+        let numbers = self.spellings.keys().zip(numbers).map(shifted).collect::<Result<_, _>>()?;
+        // Results then show each class under the user's own label.
+        let own =
+            classes.names.unwrap_or_else(|| (0..classes.count).map(|it| it.to_string()).collect());
+        let unused = (0..first).map(|output| format!("unused output {output}"));
+        let names: Vec<_> =
+            unused.chain(own.into_iter().skip(first.min(0).unsigned_abs().into())).collect();
+        Ok((numbers, Classes { count: names.len(), names: Some(names), ..classes }))
+    }
+
+    /// The usual numberings that differ from `numbers` and from each other, the plainest first.
+    fn alternatives(&self, list: &Option<Vec<String>>, numbers: &[u32]) -> Vec<Numbering> {
+        let (mut seen, mut numberings) = (vec![numbers.to_vec()], Vec::new());
+        for class_order in [ClassOrder::Number, ClassOrder::Text] {
+            for first_class in [0, 1, -1] {
+                let Ok((others, _)) = self.number_as(list, class_order, first_class) else {
+                    continue;
+                };
+                if !seen.contains(&others) {
+                    let classes = numbers.iter().copied().zip(others.iter().copied()).collect();
+                    numberings.push(Numbering { class_order, first_class, classes });
+                    seen.push(others);
+                }
+            }
+        }
+        numberings
+    }
+
+    fn follow(&self, list: Vec<String>) -> Parsed<Numbered> {
+        let mut places = BTreeMap::<&str, Vec<u32>>::new();
+        list.iter().zip(0..).for_each(|(name, place)| places.entry(name).or_default().push(place));
         let listed = |label: &str| {
             let plain = || places.get(&*class_number(label)?.to_string());
-            places.get(label).or_else(plain).copied()
+            places.get(label).or_else(plain).map_or(&[][..], Vec::as_slice)
         };
         // A list of numbers renumbers, as for labels that start at 1. A list of names doesn't.
         let renumbers = list.iter().all(|name| name.parse::<f64>().is_ok());
         let number = |label: &String| {
             let own = class_number(label).filter(|&own| !renumbers && (own as usize) < list.len());
-            listed(label).or(own).ok_or_else(|| {
-                format!(
+            match (listed(label), own) {
+                (&[class], _) | (&[], Some(class)) => Ok(class),
+                (&[], None) => Err(format!(
                     "{}, which is not among the {} classes listed",
                     self.find(label),
                     list.len()
-                )
-            })
+                )),
+                (several, _) => Err(format!(
+                    "{}, which is listed twice, as the classes {several:?}: use its number, or rename one",
+                    self.find(label)
+                )),
+            }
         };
         let numbers = self.spellings.keys().map(number).collect::<Result<_, _>>()?;
         Ok((numbers, Classes { count: list.len(), names: Some(list), ..Classes::default() }))
     }
 
+    fn sort_as_text(&self) -> Numbered {
+        let (count, names) = (self.spellings.len(), self.spellings.keys().cloned().collect());
+        let classes = Classes { count, names: Some(names), sorted: true, ..Classes::default() };
+        ((0..count as u32).collect(), classes)
+    }
+
     /// A number is that class. Names come after the largest number.
-    fn sort(&self) -> Parsed<(Vec<u32>, Classes)> {
+    fn sort(&self) -> Parsed<Numbered> {
         let labels = || self.spellings.keys();
         let named: Vec<_> = labels().filter(|label| class_number(label).is_none()).collect();
         let numbered =
@@ -147,7 +210,10 @@ impl Labels {
         let names = (!named.is_empty())
             .then(|| names.chain(named.iter().map(|&name| name.clone())).collect());
         let count = numbered as usize + named.len();
-        Ok((numbers.collect(), Classes { count, sorted: names.is_some(), names, foreign: None }))
+        Ok((
+            numbers.collect(),
+            Classes { count, sorted: names.is_some(), names, ..Classes::default() },
+        ))
     }
 
     /// Refuses what would quietly become a class of its own.
@@ -170,6 +236,7 @@ impl Labels {
     fn find(&self, label: &str) -> String {
         match self.of_images.iter().position(|&it| it == self.spellings[label]) {
             Some(image) if !self.are_folders => format!("image {image} has the label {label:.60}"),
+            None if !self.are_folders => format!("an image has the label {label:.60}"),
             _ => format!("there is a class folder `{label}`"),
         }
     }
@@ -179,25 +246,4 @@ impl Labels {
 pub(super) fn class_number(label: &str) -> Option<u32> {
     let number: f64 = label.parse().ok()?;
     ((0.0..=LARGEST_CLASS).contains(&number) && number.fract() == 0.0).then_some(number as u32)
-}
-
-/// Class names, one a line.
-pub(super) fn read_class_list(path: &Path) -> Result<Vec<String>> {
-    let names = lines(path).map_err(|cause| Error::file(path, cause))?;
-    let mut seen = BTreeSet::new();
-    match names.iter().find(|&name| !seen.insert(name)) {
-        Some(name) => Err(Error::file(path, format!("the class `{name:.60}` is listed twice"))),
-        None if names.len() < 2 => {
-            Err(Error::file(path, "expected two or more classes, one a line"))
-        }
-        None => Ok(names),
-    }
-}
-
-fn lines(path: &Path) -> Parsed<Vec<String>> {
-    let text = String::from_utf8(limits::read_small(path)?)?;
-    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
-    let lines = lines.filter(|line| !line.is_empty());
-    limits::check_image_count(lines.clone().count())?;
-    Ok(lines.map(str::to_owned).collect())
 }

@@ -25,14 +25,17 @@ const ALWAYS_UNPACKED: u64 = 64 << 20;
 pub(super) fn value_count(sides: &[usize]) -> Parsed<usize> {
     let count = sides.iter().fold(1, |count: usize, &side| count.saturating_mul(side));
     if count as u64 > MOST_VALUES {
-        refuse!("{sides:?} values are more than the limit of {MOST_VALUES}");
+        refuse!(
+            "{sides:?} values are more than the limit of {MOST_VALUES}: split the data, or for \
+     pictures give --limit or --resize"
+        );
     }
     Ok(count)
 }
 
 pub(super) fn check_image_count(count: usize) -> Parsed<()> {
     if count > MOST_IMAGES {
-        refuse!("there are more images than the limit of {MOST_IMAGES}");
+        refuse!("there are more images than the limit of {MOST_IMAGES}: split the data");
     }
     Ok(())
 }
@@ -42,7 +45,7 @@ pub(super) fn check_sides(shape: Shape) -> Parsed<()> {
     if height.max(width) > LONGEST_SIDE || !(1..=MOST_PIXELS).contains(&shape.pixels()) {
         refuse!(
             "{height}×{width} pixels are outside the limits of 1 to {LONGEST_SIDE} a side and \
-             {MOST_PIXELS} in all"
+             {MOST_PIXELS} in all: use a smaller size"
         );
     }
     Ok(())
@@ -97,7 +100,9 @@ pub(super) fn read_small(path: &std::path::Path) -> Parsed<Vec<u8>> {
     let file = std::fs::File::open(path)?;
     let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
     if size > LARGEST_SMALL_FILE {
-        refuse!("its {size} bytes are more than the limit of {LARGEST_SMALL_FILE}");
+        refuse!(
+            "its {size} bytes are more than the limit of {LARGEST_SMALL_FILE}: shrink or split it"
+        );
     }
     file.take(LARGEST_SMALL_FILE).read_to_end(&mut bytes)?;
     Ok(bytes)

@@ -12,6 +12,7 @@ pub mod download;
 mod folder;
 mod found;
 mod idx;
+mod label_file;
 mod labels;
 mod layout;
 mod limits;
@@ -22,16 +23,19 @@ mod options;
 mod picture;
 mod pixels;
 mod source;
+mod subset;
 
 use std::fmt;
 
 pub use dataset::Dataset;
+pub use npz::is_attack_output;
 pub use npz_writer::NpzWriter;
-pub use options::{Background, Layout, Options, PixelRange, Resize};
+pub use options::{Background, ClassOrder, Layout, Options, PixelRange, Resize};
 pub use pixels::Pixels;
 pub(crate) use pixels::to_byte;
 use serde::Serialize;
-pub use source::has_splits;
+pub use source::{has_splits, is_path, is_picture, is_picture_folder};
+pub(crate) use subset::{draw, shuffled};
 
 /// Who made the images of [`Dataset::sample`].
 pub const SAMPLE_CREDIT: &str =

@@ -16,6 +16,11 @@ use crate::container::Parsed;
 const IMAGE_NAMES: [&str; 6] = ["images", "x", "image", "imgs", "data", "arr_0"];
 const LABEL_NAMES: [&str; 6] = ["labels", "y", "label", "target", "targets", "arr_1"];
 
+/// Whether `gibbon attack` saved this file.
+pub fn is_attack_output(path: &Path) -> bool {
+    Archive::open(path).is_ok_and(|archive| archive.is_attack_output())
+}
+
 pub(super) struct Archive {
     zip: ZipArchive<BufReader<File>>,
     length: u64,
@@ -43,16 +48,21 @@ impl Archive {
             .any(|it| self.find(&IMAGE_NAMES, Some(it)).is_some())
     }
 
+    fn is_attack_output(&self) -> bool {
+        ["originals", "success"].iter().all(|name| self.find(&[name], None).is_some())
+    }
+
     pub fn read(mut self, split: Split, options: &Options) -> Parsed<Found> {
         let (images, labels) = self.choose(split, options)?;
         let mut stored = self.array(&images)?.into_stored(true)?;
         if images == "images" || images == "originals" {
             stored.usual_layout = Some(Layout::ChannelsFirst);
-            if self.find(&["originals"], None).and(self.find(&["success"], None)).is_some() {
+            if self.is_attack_output() {
                 stored.scale = Declared::Fractions;
             }
         }
         let mut found = stored.into_images(options)?;
+        found.attacked = self.is_attack_output();
         if let Some(name) = labels {
             let labels = self.array(&name)?.into_labels();
             found.labels = Some(labels.map_err(|cause| format!("`{name}`: {cause}"))?);

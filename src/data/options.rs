@@ -12,7 +12,21 @@ pub struct Options {
     /// The class names in the model's order, one a line (default: the data's names, sorted)
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub classes: Option<PathBuf>,
-    /// Labels for data that has none: an NPY file, or text with one label a line
+    /// How numbered folders and labels become classes (default: number)
+    #[cfg_attr(
+        feature = "cli",
+        arg(long, value_enum, value_name = "ORDER", default_value_t, hide_default_value = true)
+    )]
+    pub class_order: ClassOrder,
+    /// The model's output that stands for label 0: 1 after a background class, or -1 for labels
+    /// that start at 1
+    #[cfg_attr(
+        feature = "cli",
+        arg(long, value_name = "N", default_value_t, allow_negative_numbers = true)
+    )]
+    pub first_class: i16,
+    /// Labels for data that has none: an NPY file, text with one label a line, or a list of
+    /// picture files and their labels
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub labels: Option<PathBuf>,
     /// The CSV column with the labels: its name, its number from 1, first, last or none
@@ -52,9 +66,9 @@ pub struct Options {
     /// The names of that model's classes, if it records them. They number the data's.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub model_classes: Option<Vec<String>>,
-    /// Decode no more picture files than this. Other sources are read whole.
-    #[cfg_attr(feature = "cli", arg(skip))]
-    pub most_pictures: Option<usize>,
+    /// Take only the first N images, or from data that is grouped by class, N evenly
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
+    pub limit: Option<usize>,
 }
 
 impl Options {
@@ -62,6 +76,17 @@ impl Options {
     pub(super) fn model_image(&self) -> Option<Shape> {
         self.model_input.filter(|input| input.pixels() > 1)
     }
+}
+
+/// How labels that are numbers become classes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum ClassOrder {
+    /// A number is that class
+    #[default]
+    Number,
+    /// They sort like other names (0, 1, 10, 11, 2), as in torchvision and Keras
+    Text,
 }
 
 /// The order of a colour image's values.

@@ -4,13 +4,15 @@ use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageReader};
+use image::{DynamicImage, ImageDecoder, ImageReader, Rgba, Rgba32FImage};
 
 use super::found::{Found, refuse};
 use super::{Background, Options, Pixels, convert, limits};
 use crate::container::Parsed;
 use crate::error::ensure;
 use crate::{Error, Observer, Progress, Result, Shape};
+
+pub(super) const EXTENSIONS: [&str; 4] = ["png", "jpg", "jpeg", "jfif"];
 
 /// Reads the files, of which there is at least one, in their order.
 pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer) -> Result<Found> {
@@ -52,12 +54,31 @@ fn append(found: &mut Found, path: &Path, total: usize, options: &Options) -> Pa
     let mut picture = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
     picture.apply_orientation(orientation);
     if (stored.height, stored.width) != (shape.height, shape.width) {
-        picture = picture.resize_exact(shape.width as u32, shape.height as u32, convert::FILTER);
+        picture = resized(picture, shape);
     }
     let values = channels(&picture, stored.channels, options.background)?;
     found.pixels.extend(convert::recolour(values, stored.channels, shape.channels));
     found.files.push(path.display().to_string());
     Ok(())
+}
+
+/// Weights each colour by its alpha, so that those of invisible pixels don't bleed in.
+fn resized(picture: DynamicImage, shape: Shape) -> DynamicImage {
+    let resize = |it: DynamicImage| {
+        it.resize_exact(shape.width as u32, shape.height as u32, convert::FILTER)
+    };
+    let with_alpha = picture.has_alpha().then(|| picture.to_rgba32f());
+    let Some(transparent) = with_alpha.filter(|it| it.pixels().any(|pixel| pixel[3] < 1.0)) else {
+        return resize(picture);
+    };
+    let scaled = |mut picture: Rgba32FImage, factor: fn(f32) -> f32| {
+        for Rgba([red, green, blue, alpha]) in picture.pixels_mut() {
+            [red, green, blue].into_iter().for_each(|value| *value *= factor(*alpha));
+        }
+        DynamicImage::from(picture)
+    };
+    let weighted = resize(scaled(transparent, |alpha| alpha));
+    scaled(weighted.into_rgba32f(), |alpha| alpha.max(f32::MIN_POSITIVE).recip())
 }
 
 /// The decoder fills in what is missing without a word, and has no strict setting.

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::folder::has_extension;
 use super::found::Found;
-use super::labels::{Labels, read_class_list};
-use super::{Dataset, Options, Split, cifar, convert, csv, folder, idx, npy, npz, picture};
+use super::{
+    Dataset, Options, Split, cifar, convert, csv, folder, idx, label_file, npy, npz, picture,
+};
 use crate::container::Parsed;
+use crate::file::has_extension;
 use crate::{Error, Observer, Result};
 
 enum Kind {
@@ -32,7 +33,7 @@ impl Kind {
             _ if path.is_dir() => (idx::locate(path).map(Self::Idx))
                 .or_else(|| cifar::locate(path).map(Self::CifarFolder))
                 .unwrap_or(Self::Pictures),
-            _ if has_extension(path, &folder::EXTENSIONS) => Self::Picture,
+            _ if is_picture(path) => Self::Picture,
             _ if has_extension(path, &["bin"]) => Self::CifarBatch,
             _ if has_extension(&unzipped, &["csv", "tsv", "tab", "txt"]) => Self::Csv,
             _ if has_extension(path, &["npy"]) => Self::Npy,
@@ -52,6 +53,21 @@ pub fn has_splits(source: impl AsRef<Path>) -> bool {
     }
 }
 
+/// Whether a source is a file or a folder, and not a name such as `mnist`.
+pub fn is_path(source: &Path) -> bool {
+    !matches!(Kind::of(source), Kind::Sample | Kind::Download)
+}
+
+/// Whether a file with this name would be read as a picture.
+pub fn is_picture(path: &Path) -> bool {
+    has_extension(path, &picture::EXTENSIONS)
+}
+
+/// Whether a source is a folder in which every picture counts as an image.
+pub fn is_picture_folder(source: &Path) -> bool {
+    matches!(Kind::of(source), Kind::Pictures)
+}
+
 impl Dataset {
     /// Opens `mnist` or `fashion-mnist` (downloaded once), `sample`, an NPZ, NPY, CSV, PNG or JPEG
     /// file, or a folder of pictures, IDX files or CIFAR-10 batches.
@@ -69,8 +85,10 @@ impl Dataset {
     ) -> Result<Self> {
         let path = source.as_ref();
         convert::check_options(options)?;
-        let class_list = options.classes.as_deref().map(read_class_list).transpose()?;
-        let labels = options.labels.as_deref().map(Labels::read).transpose()?;
+        let class_list = options.classes.as_deref().map(label_file::class_list).transpose()?;
+        // A folder reads its own labels, which tell it the pictures to decode.
+        let labels = options.labels.as_deref().filter(|_| !is_picture_folder(path));
+        let labels = labels.map(label_file::in_order).transpose()?;
         let is_batch = labels.as_ref().is_some_and(|labels| labels.count() > 1);
         let mut found = read(path, split, is_batch, options, observer)?;
         if labels.is_some() && found.labels.is_some() {

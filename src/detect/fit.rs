@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::guard::Reader;
 use super::kinds::{Workshop, scores};
 use super::{Calibration, Detector, Kind, Partner, Rule, Set, Side, hashes, partner};
-use crate::data::Dataset;
+use crate::data::{Dataset, draw};
 use crate::error::{ensure, ensure_fraction};
 use crate::kernel::{Kernels, Squeezer};
-use crate::model::Model;
+use crate::model::{Model, Norm};
 use crate::network::Network;
 use crate::{Observer, Result};
 
@@ -62,7 +62,7 @@ pub struct Fitting {
     /// The share of benign inputs that may raise the alarm
     #[cfg_attr(feature = "cli", arg(long, value_name = "RATE", default_value_t = Self::default().false_alarms))]
     pub false_alarms: f32,
-    /// The data's last N images set the threshold, each in nine forms. At most a fifth are taken
+    /// N images, drawn at random, set the threshold, each in nine forms. At most a fifth are taken
     #[cfg_attr(feature = "cli", arg(long, value_name = "N", default_value_t = Self::default().calibration_images))]
     pub calibration_images: usize,
     /// Whether an alarm also needs feature squeezing to agree
@@ -71,7 +71,7 @@ pub struct Fitting {
     /// Passes over the data for a `noise` or `adversarial` partner
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().epochs))]
     pub epochs: usize,
-    /// Decides the partner's training, the noise and the targets
+    /// Decides the calibration images, the partner's training, the noise and the targets
     #[cfg_attr(feature = "cli", arg(long, default_value_t = 0))]
     pub seed: u64,
 }
@@ -128,7 +128,7 @@ pub struct Trial {
     pub false_alarms: f64,
 }
 
-/// Makes M′, builds attacked and benign images from the end of `data`, and calibrates on them.
+/// Makes M′, builds attacked and benign images from a random part of `data`, and calibrates on them.
 /// It also returns how d did alone, and with each squeezer.
 pub fn fit(
     kernels: &Kernels,
@@ -139,7 +139,7 @@ pub fn fit(
     observer: Observer,
 ) -> Result<(Detector, Vec<Trial>)> {
     fitting.check()?;
-    let epsilon = model.epsilon_or(fitting.epsilon)?;
+    let epsilon = model.epsilon_or(Norm::Linf, fitting.epsilon)?;
     data.check_shape(model.architecture().input())?;
     data.check_labels(model.architecture().classes())?;
     let (count, held_out) = (data.count(), fitting.calibration_images.min(data.count() / 5));
@@ -152,8 +152,8 @@ pub fn fit(
         Mismatch,
         "{held_out} calibration images (at most a fifth of the data) are too few to set a rate of {rate} false alarms"
     );
-    let (training, originals) =
-        (data.select(0..count - held_out)?, data.select(count - held_out..count)?);
+    let [drawn, others] = draw(count, held_out, fitting.seed);
+    let (originals, training) = (data.select(drawn)?, data.select(others)?);
     let partner = partner.make(kernels, model, [data, &training], fitting, observer)?;
     let stranger = partner::stranger(kernels, model, &training, fitting.seed, observer)?;
 

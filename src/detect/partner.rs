@@ -5,7 +5,7 @@ use std::fmt;
 use super::Fitting;
 use crate::data::Dataset;
 use crate::kernel::Kernels;
-use crate::model::{Architecture, Description, Method, Model, Training};
+use crate::model::{Architecture, Description, Method, Model, Norm, Training};
 use crate::network::Network;
 use crate::train::{Trainer, train};
 use crate::{Error, Observer, Result};
@@ -70,7 +70,7 @@ impl Partner {
                 let settings = Training {
                     alpha: Some(0.35),
                     beta: Some(0.35),
-                    epsilon: 0.4 * model.epsilon_or(fitting.epsilon)?,
+                    epsilon: 0.4 * model.epsilon_or(Norm::Linf, fitting.epsilon)?,
                     ..usual
                 };
                 small(kernels, model, training, &settings, observer)
@@ -93,7 +93,7 @@ pub(super) fn stranger(
 ) -> Result<Model> {
     let (method, seed) = (Method::Standard, seed.wrapping_add(2));
     let training = Training { method, seed, epochs: 1, learning_rate: 2e-3, ..Training::default() };
-    small(kernels, model, &data.clone().first(STRANGER_IMAGES)?, &training, observer)
+    small(kernels, model, &data.drawn(STRANGER_IMAGES, seed)?, &training, observer)
 }
 
 fn small(

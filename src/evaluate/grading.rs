@@ -4,18 +4,46 @@ use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::attack::{Attack, Norm, Recipe, Search};
+use crate::data::{Dataset, draw};
 use crate::error::ensure;
 use crate::model::DEFAULT_RADIUS;
 
-/// The name, the images and the queries of the short run of Square that looks for masked gradients.
-const PROBE: (&str, usize, usize) = ("square-probe", 100, 500);
+/// The name of the short run of Square that looks for masked gradients.
+pub(super) const PROBE: &str = "square-probe";
+const PROBE_IMAGES: usize = 100;
+const PROBE_QUERIES: usize = 500;
+
+/// How the images are chosen where not all are graded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Subset {
+    /// At random from all of them.
+    Drawn,
+    /// The first ones. This misleads on sorted data, and serves only to finish a sweep that began so.
+    First,
+}
+
+impl Subset {
+    /// At most `limit` images, as [`Dataset::limited`] or [`Dataset::first`] takes them.
+    pub fn limit(self, data: Dataset, limit: usize) -> Result<Dataset> {
+        match self {
+            Self::Drawn => data.limited(limit),
+            Self::First => data.first(limit),
+        }
+    }
+
+    /// Version 1 of a sweep's files doesn't have the setting.
+    fn of_version_1() -> Self {
+        Self::First
+    }
+}
 
 /// How to grade.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grading {
     /// The attacks to run, besides the clean and the noisy images.
     pub attacks: Vec<Attack>,
-    /// Whether Square also gets 500 queries on each of the first 100 images.
+    /// Whether Square also gets 500 queries on those of 100 images that the attacks leave.
     pub probe: bool,
     /// What the attacks' budget is measured in.
     pub norm: Norm,
@@ -31,9 +59,12 @@ pub struct Grading {
     pub step_size: Option<f32>,
     /// How many starts the random attacks get. An image must survive them all.
     pub restarts: usize,
-    /// The iterative attacks take only this many images, from the first on.
+    /// The iterative attacks take only this many images.
     pub iterative_limit: Option<usize>,
-    /// Decides the noise and the random starts.
+    /// How they are chosen.
+    #[serde(default = "Subset::of_version_1")]
+    pub subset: Subset,
+    /// Decides that choice, the noise and the random starts.
     pub seed: u64,
     /// Images at a time. Left out, it suits the adapter.
     pub batch_size: Option<usize>,
@@ -52,6 +83,7 @@ impl Default for Grading {
             step_size: None,
             restarts: 1,
             iterative_limit: Some(1000),
+            subset: Subset::Drawn,
             seed: 0,
             batch_size: None,
         }
@@ -62,8 +94,8 @@ impl Default for Grading {
 pub(super) struct Condition {
     pub name: &'static str,
     pub attack: Option<Attack>,
-    /// There is none for the clean images.
-    pub recipe: Option<Recipe>,
+    pub recipe: Recipe,
+    /// The most images that it takes.
     pub images: usize,
 }
 
@@ -81,7 +113,7 @@ impl Grading {
     pub fn check(&self) -> Result<()> {
         ensure!(self.iterative_limit != Some(0), Setting, "the limit must be at least 1 image");
         self.recipe(self.search(Attack::Pgd)).check()?;
-        self.conditions(1).iter().flat_map(|it| &it.recipe).try_for_each(Recipe::check)
+        self.conditions(1).iter().try_for_each(|it| it.recipe.check())
     }
 
     /// What an attack does under these settings.
@@ -89,38 +121,53 @@ impl Grading {
         attack.within(self.epsilon, self.steps, self.step_size.filter(|_| attack != Attack::Cw))
     }
 
-    /// Whether anything stronger than one step is tried.
+    /// Whether an attack takes several steps to make the most of the budget. One step can miss
+    /// nearly every weakness, and so can a search for the least change.
+    pub fn measures_robustness(&self) -> bool {
+        let is_strong = |&attack: &Attack| {
+            !attack.seeks_least_change() && self.search(attack).effort().steps > 1
+        };
+        self.attacks.iter().any(is_strong)
+    }
+
+    /// Whether anything but FGSM is tried.
     pub(crate) fn is_iterative(&self) -> bool {
         self.attacks.iter().any(|&attack| attack != Attack::Fgsm)
     }
 
     /// The most forward and backward passes that grading this many images takes.
     pub(crate) fn most_passes(&self, images: usize) -> usize {
-        let steps =
-            |it: &Condition| it.recipe.as_ref().map_or(0, |recipe| recipe.search.effort().steps);
-        self.conditions(images).iter().map(|it| it.images * (1 + 2 * steps(it))).sum()
+        let passes = |it: &Condition| it.images * (1 + 2 * it.recipe.search.effort().steps);
+        images + self.conditions(images).iter().map(passes).sum::<usize>()
     }
 
     pub(super) fn recipe(&self, search: Search) -> Recipe {
         let Self { norm, clip, restarts, seed, batch_size, .. } = *self;
-        Recipe { norm, clip, restarts, seed, batch_size, ..Recipe::new(search) }
+        Recipe { norm, clip, restarts, seed, batch_size, persists: false, ..Recipe::new(search) }
+    }
+
+    /// The places of `wanted` of `count` images, in rising order. A smaller choice is part of a larger.
+    pub(super) fn choose(&self, count: usize, wanted: usize) -> Vec<usize> {
+        if self.subset == Subset::First || wanted >= count {
+            return (0..wanted.min(count)).collect();
+        }
+        let [drawn, _] = draw(count, wanted, self.seed);
+        drawn
     }
 
     pub(super) fn iterative_images(&self, images: usize) -> usize {
         images.min(self.iterative_limit.filter(|_| self.is_iterative()).unwrap_or(images))
     }
 
+    /// Every row but the clean one.
     pub(super) fn conditions(&self, images: usize) -> Vec<Condition> {
         let changed = |name, attack, search, images| Condition {
             name,
             attack,
-            recipe: Some(self.recipe(search)),
+            recipe: self.recipe(search),
             images,
         };
-        let mut conditions = vec![
-            Condition { name: "clean", attack: None, recipe: None, images },
-            changed("noise", None, Search::Noise(self.zeta), images),
-        ];
+        let mut conditions = vec![changed("noise", None, Search::Noise(self.zeta), images)];
         for &attack in &self.attacks {
             let images =
                 if attack == Attack::Fgsm { images } else { self.iterative_images(images) };
@@ -129,14 +176,9 @@ impl Grading {
             }
         }
         if self.probe {
-            let (name, most, queries) = PROBE;
-            let search = Attack::Square.within(self.epsilon, Some(queries), None);
-            conditions.push(changed(
-                name,
-                Some(Attack::Square),
-                search,
-                self.iterative_images(images).min(most),
-            ));
+            let search = Attack::Square.within(self.epsilon, Some(PROBE_QUERIES), None);
+            let images = self.iterative_images(images).min(PROBE_IMAGES);
+            conditions.push(changed(PROBE, Some(Attack::Square), search, images));
         }
         conditions
     }

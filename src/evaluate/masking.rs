@@ -4,16 +4,20 @@ use serde::Serialize;
 
 use super::{Grade, Grades};
 use crate::attack::Attack;
+use crate::statistics::interval;
 
-/// Gaps in accuracy, and shares of images, that count as a sign.
-const WIDE_GAP: f64 = 0.25;
-const SMALL_SHARE: f64 = 0.01;
+/// FGSM is weaker than an iterative attack on every network, often by thirty points. It is a sign
+/// only if it surely leaves more than this share of the right answers, and the other surely breaks more.
+const MOST: f64 = 0.75;
+/// Square finds the odd image that gradients miss on any network. It is a sign, as zero gradients
+/// are, only surely above this share of the images.
+const A_FEW: f64 = 0.02;
 
 /// One sign of masked gradients.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(tag = "sign", rename_all = "kebab-case")]
 pub enum Sign {
-    /// One step leaves far more than many do.
+    /// One step leaves most images, although many steps break most.
     FgsmFarAboveIterative {
         /// The accuracy under FGSM.
         fgsm: f64,
@@ -36,47 +40,46 @@ pub enum Sign {
     },
 }
 
-/// `flat` tells whether each of the first images has a gradient of zero.
+/// `flat` tells, for some images that the model has right, whether the gradient is zero.
 pub(super) fn signs(grades: &Grades, flat: &[bool]) -> Vec<Sign> {
-    let notable = |images: usize, of: usize| images > 1 && images as f64 > SMALL_SHARE * of as f64;
-    let of_attack = |wanted: fn(Attack) -> bool| {
-        grades.0.iter().filter(move |it| it.attack.is_some_and(wanted))
+    let climbs = |attack: Attack| {
+        !attack.seeks_least_change() && ![Attack::Fgsm, Attack::Square].contains(&attack)
     };
-    let climbing = || {
-        of_attack(|it| !it.seeks_least_change() && ![Attack::Fgsm, Attack::Square].contains(&it))
+    let climbing = grades.0.iter().filter(|grade| grade.attack.is_some_and(climbs));
+    let strongest = climbing.min_by_key(|grade| grade.count());
+    let (images, of) = (flat.iter().filter(|&&flat| flat).count(), flat.len());
+    let signs = [
+        strongest.and_then(|strongest| fgsm_far_above(grades, strongest)),
+        strongest.and_then(|_| square_beats_gradients(grades)),
+        is_surely_above(A_FEW, images, of).then_some(Sign::ZeroGradients { images, of }),
+    ];
+    signs.into_iter().flatten().collect()
+}
+
+fn is_surely_above(share: f64, images: usize, of: usize) -> bool {
+    images > 1 && interval(images, of)[0] > share
+}
+
+fn fgsm_far_above(grades: &Grades, strongest: &Grade) -> Option<Sign> {
+    let one_step = grades.0.iter().find(|grade| grade.attack == Some(Attack::Fgsm))?;
+    let right_in =
+        |grade: &Grade| strongest.images.iter().filter(|&&image| grade.has_right(image)).count();
+    let (clean, left) = (right_in(grades.clean()), right_in(one_step));
+    let is_sign = is_surely_above(MOST, left.min(clean), clean)
+        && is_surely_above(MOST, clean - strongest.count(), clean);
+    let fgsm = left as f64 / strongest.images.len() as f64;
+    is_sign.then_some(Sign::FgsmFarAboveIterative { fgsm, iterative: strongest.accuracy() })
+}
+
+fn square_beats_gradients(grades: &Grades) -> Option<Sign> {
+    let searches =
+        grades.0.iter().filter(|it| matches!(it.attack, Some(Attack::Square | Attack::Auto)));
+    let searched = &searches.max_by_key(|grade| grade.images.len())?.images;
+    let only_by_square = |image: &&usize| {
+        let attacks = grades.0.iter().filter(|grade| grade.attack.is_some());
+        let mut breaks = attacks.filter_map(|grade| grade.break_of(**image)).peekable();
+        breaks.peek().is_some() && breaks.all(|it| it.by_square)
     };
-    let mut signs = Vec::new();
-
-    let strongest = climbing().min_by_key(|grade| grade.count());
-    if let (Some(one_step), Some(strongest)) =
-        (of_attack(|it| it == Attack::Fgsm).next(), strongest)
-    {
-        let shared = Grade::of(one_step.correct[..strongest.correct.len()].to_vec());
-        let (fgsm, iterative) = (shared.accuracy(), strongest.accuracy());
-        signs.extend(
-            (fgsm > iterative + WIDE_GAP)
-                .then_some(Sign::FgsmFarAboveIterative { fgsm, iterative }),
-        );
-    }
-
-    let fooled = |image: usize, by_square: bool| {
-        of_attack(|_| true).any(|grade| grade.fails(image) && grade.by_square[image] == by_square)
-    };
-    let searched = of_attack(|it| [Attack::Square, Attack::Auto].contains(&it))
-        .map(|it| it.correct.len())
-        .max();
-    if let (Some(of), Some(_)) = (searched, strongest) {
-        let only_square = |&image: &usize| {
-            grades.clean().correct[image] && fooled(image, true) && !fooled(image, false)
-        };
-        let images = (0..of).filter(only_square).count();
-        signs.extend(notable(images, of).then_some(Sign::SquareBeatsGradients { images, of }));
-    }
-
-    let (images, of) = (
-        flat.iter().zip(&grades.clean().correct).filter(|(flat, right)| **flat && **right).count(),
-        flat.len(),
-    );
-    signs.extend(notable(images, of).then_some(Sign::ZeroGradients { images, of }));
-    signs
+    let (images, of) = (searched.iter().filter(only_by_square).count(), searched.len());
+    is_surely_above(A_FEW, images, of).then_some(Sign::SquareBeatsGradients { images, of })
 }

@@ -26,6 +26,14 @@ impl Prediction {
         self.confidence * (self.logits[class] - self.logits[self.class]).exp()
     }
 
+    /// The `count` likeliest classes, in falling order.
+    pub fn top(&self, count: usize) -> Vec<usize> {
+        let mut classes: Vec<_> = (0..self.logits.len()).collect();
+        classes.sort_by(|&a, &b| self.logits[b].total_cmp(&self.logits[a]));
+        classes.truncate(count);
+        classes
+    }
+
     /// From the logits of the image with this number, which must be finite.
     pub(crate) fn new(logits: &[f32], image: usize) -> Result<Self> {
         let finite = logits.iter().all(|logit| logit.is_finite());
@@ -44,17 +52,56 @@ pub fn predict(
     batch_size: Option<usize>,
     observer: Observer,
 ) -> Result<Vec<Prediction>> {
-    let mut predictions = Vec::with_capacity(data.count());
-    run_forward(network, data, batch_size, |pass, range| {
-        predictions.extend(read(pass, range)?);
-        observer(Progress::Working {
-            task: "classifying",
-            done: predictions.len(),
-            total: data.count(),
-        });
-        Ok(())
-    })?;
-    Ok(predictions)
+    Classifier::new(network, data.count(), batch_size)?.predict(data, observer)
+}
+
+/// Room to classify images, for several calls that then share their shaders and buffers.
+pub(super) struct Classifier {
+    pass: Pass,
+    forward: PlanForBatch,
+}
+
+impl Classifier {
+    /// With batches that suit `images` images.
+    pub fn new(network: &Network, images: usize, batch_size: Option<usize>) -> Result<Self> {
+        ensure!(network.models() == 1, Mismatch, "this takes a network of one model");
+        let pass = Pass::forward_only(network, network.batch_size(images, batch_size)?)?;
+        Ok(Self { pass, forward: PlanForBatch::default() })
+    }
+
+    pub fn predict(&mut self, data: &Dataset, observer: Observer) -> Result<Vec<Prediction>> {
+        let mut predictions = Vec::with_capacity(data.count());
+        self.run(data, |pass, range| {
+            predictions.extend(read(pass, range)?);
+            observer(Progress::Working {
+                task: "classifying",
+                done: predictions.len(),
+                total: data.count(),
+            });
+            Ok(())
+        })?;
+        Ok(predictions)
+    }
+
+    /// Each image's class.
+    pub fn answers(&mut self, data: &Dataset) -> Result<Vec<usize>> {
+        Ok(self.predict(data, &mut |_| {})?.into_iter().map(|it| it.class).collect())
+    }
+
+    /// Calls `visit` after each batch's forward pass.
+    fn run(
+        &mut self,
+        data: &Dataset,
+        mut visit: impl FnMut(&Pass, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { pass, forward } = self;
+        data.check_shape(pass.network().architecture().input())?;
+        pass.batches(data.count()).try_for_each(|(range, batch)| {
+            pass.network().gpu().write(&pass.images, 0, &data.images(range.clone()))?;
+            forward.get(batch, || pass.forward(batch, Mode::Inference))?.run()?;
+            visit(pass, range)
+        })
+    }
 }
 
 /// For each image, the share of the last hidden layer's units that are above zero.
@@ -62,7 +109,7 @@ pub(crate) fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
     let last = network.architecture().weighted().last();
     let hidden = last.map_or(1, |(_, geometry)| geometry.input.size());
     let mut shares = Vec::with_capacity(data.count());
-    run_forward(network, data, None, |pass, range| {
+    Classifier::new(network, data.count(), None)?.run(data, |pass, range| {
         let (values, size) =
             (pass.last_hidden(), pass.last_hidden().size() / pass.batch().capacity());
         let share =
@@ -71,24 +118,6 @@ pub(crate) fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
         Ok(())
     })?;
     Ok(shares)
-}
-
-/// Calls `visit` after each batch's forward pass.
-fn run_forward(
-    network: &Network,
-    data: &Dataset,
-    batch_size: Option<usize>,
-    mut visit: impl FnMut(&Pass, Range<usize>) -> Result<()>,
-) -> Result<()> {
-    ensure!(network.models() == 1, Mismatch, "this takes a network of one model");
-    data.check_shape(network.architecture().input())?;
-    let pass = Pass::forward_only(network, network.batch_size(data.count(), batch_size)?)?;
-    let mut forward = PlanForBatch::default();
-    pass.batches(data.count()).try_for_each(|(range, batch)| {
-        network.gpu().write(&pass.images, 0, &data.images(range.clone()))?;
-        forward.get(batch, || pass.forward(batch, Mode::Inference))?.run()?;
-        visit(&pass, range)
-    })
 }
 
 /// The answers for the data's images in `range`, which `pass` has just run.

@@ -20,24 +20,33 @@ pub struct Clock {
 
 /// A [`Clock`] for each model, on the device.
 #[derive(Clone, Debug)]
-pub struct Clocks(Buffer);
+pub struct Clocks {
+    buffer: Buffer,
+    places: Option<Buffer>,
+}
 
 impl Clocks {
     const WORDS: usize = size_of::<Clock>() / 4;
 
     /// Puts these clocks on the device.
     pub fn new(gpu: &Gpu, clocks: &[Clock]) -> Result<Self> {
-        gpu.upload(clocks).map(Self)
+        Ok(Self { buffer: gpu.upload(clocks)?, places: None })
+    }
+
+    /// The same clocks for a batch whose images lie at these places in the data, rather than from
+    /// the clock's position on.
+    pub(crate) fn at_places(self, gpu: &Gpu, places: &[u32]) -> Result<Self> {
+        Ok(Self { places: Some(gpu.upload(places)?), ..self })
     }
 
     /// Sets every clock.
     pub fn set(&self, gpu: &Gpu, clocks: &[Clock]) -> Result<()> {
-        gpu.write(&self.0, 0, clocks)
+        gpu.write(&self.buffer, 0, clocks)
     }
 
     /// Waits for all work so far, and reads the clocks.
     pub fn read(&self, gpu: &Gpu) -> Result<Vec<Clock>> {
-        gpu.read(&self.0)
+        gpu.read(&self.buffer)
     }
 
     /// The random numbers for one purpose.
@@ -46,7 +55,7 @@ impl Clocks {
     }
 
     pub(super) fn describe(&self, dispatch: Dispatch, models: usize) -> Dispatch {
-        dispatch.reads("clocks", &self.0, models * Self::WORDS)
+        dispatch.reads("clocks", &self.buffer, models * Self::WORDS)
     }
 }
 
@@ -80,9 +89,11 @@ pub struct Random {
 
 impl Random {
     pub(super) fn describe(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
-        self.clocks
-            .describe(dispatch, batch.models())
+        let places = self.clocks.places.as_ref();
+        let dispatch = (self.clocks.describe(dispatch, batch.models()))
             .count("purpose", self.purpose.code() as usize)
+            .flag("numbered", places.is_some());
+        places.into_iter().fold(dispatch, |dispatch, it| dispatch.reads("places", it, it.size()))
     }
 }
 
@@ -113,7 +124,7 @@ impl Kernels {
 
     pub(crate) fn move_on(
         &self,
-        Clocks(buffer): &Clocks,
+        Clocks { buffer, .. }: &Clocks,
         steps: usize,
         images: usize,
     ) -> Result<Plan> {

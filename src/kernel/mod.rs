@@ -125,7 +125,7 @@ impl Kernels {
         ensure!(
             invocations <= 256,
             Limit,
-            "this attack takes images of up to {most} values, not {size}"
+            "this attack takes images of up to {most} values, not {size}: use smaller images, or fgsm, bim or pgd in L∞"
         );
         let dispatch = batch.describe(dispatch)?.constant("INVOCATIONS", invocations);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(

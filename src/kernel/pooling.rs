@@ -85,6 +85,7 @@ impl Kernels {
 
 fn describe(dispatch: Dispatch, pooling: &Pooling) -> Result<Dispatch> {
     pooling.check()?;
+    pooling.window.check_taps()?;
     let dispatch = dispatch.constant("CHANNELS", pooling.input.channels);
     Ok(describe_window(dispatch, pooling.window, pooling.input, pooling.output()))
 }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::description::{Entry, IMAGE};
 use super::kind::Kind;
-use super::{Affine, Averaging, Convolution, Curve, Description, Pooling, Rearrangement};
+use super::{
+    Affine, Averaging, Convolution, Curve, Description, Normalization, Pooling, Rearrangement,
+};
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
 
@@ -98,10 +100,11 @@ impl Architecture {
         ensure!(
             (2..=MOST_CLASSES).contains(&classes),
             Mismatch,
-            "a classifier needs between 2 and {MOST_CLASSES} classes, but the labels give {classes}"
+            "a classifier needs between 2 and {MOST_CLASSES} classes, but the labels give {classes}: \
+             number the classes from 0 without gaps, or list them in --classes FILE"
         );
         let layers = description.layers.len();
-        ensure!(layers <= MOST_LAYERS, Mismatch, "{layers} layers exceed {MOST_LAYERS}");
+        ensure!(layers <= MOST_LAYERS, Mismatch, "{layers} layers exceed {MOST_LAYERS}: use fewer");
         let saved = Saved { input, classes, description: description.clone() };
         let mut architecture = Self { saved, layers: Vec::new() };
         for (index, entry) in description.layers.iter().enumerate() {
@@ -118,7 +121,7 @@ impl Architecture {
         ensure!(
             count <= MOST_PARAMETERS,
             Mismatch,
-            "{count} parameters in all exceed {MOST_PARAMETERS}"
+            "{count} parameters in all exceed {MOST_PARAMETERS}: use a smaller network"
         );
         architecture.check_ends().map(|()| architecture)
     }
@@ -138,10 +141,15 @@ impl Architecture {
         &self.saved.description
     }
 
-    /// The means and deviations that its first layer normalises the image by, if it does.
-    pub fn normalization(&self) -> Option<[&[f32]; 2]> {
-        match &self.description().layers.first()?.kind {
-            Kind::Normalize { mean, std } => Some([mean, std]),
+    /// Whether it opens by swapping red and blue.
+    pub fn takes_bgr(&self) -> bool {
+        self.description().layers.first().is_some_and(|layer| layer.kind == Kind::Bgr {})
+    }
+
+    /// How its first layer, after any such swap, normalises the image.
+    pub fn normalization(&self) -> Option<Normalization> {
+        match self.description().layers.get(usize::from(self.takes_bgr()))?.kind.clone() {
+            Kind::Normalize { mean, std } => Some(Normalization { mean, std }),
             _ => None,
         }
     }

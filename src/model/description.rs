@@ -120,9 +120,17 @@ impl Description {
                 )
             })?;
         if text.len() as u64 > LARGEST_FILE {
-            return Err(Error::file(path, "a description may be at most 4 MiB"));
+            return Err(Error::file(
+                path,
+                "a description may be at most 4 MiB: save a network this large as ONNX",
+            ));
         }
         Self::parse(&text).map_err(|cause| Error::file(path, cause))
+    }
+
+    /// Whether [`Description::open`] takes this for a built-in network, and not for a file.
+    pub fn is_built_in(name: &str) -> bool {
+        BUILT_IN.iter().any(|(built_in, _)| *built_in == name)
     }
 
     /// Reads a description from TOML.

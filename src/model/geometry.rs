@@ -118,10 +118,20 @@ impl Window {
         Ok(())
     }
 
+    /// Refuses a window that one shader can't loop over.
+    pub(crate) fn check_taps(self) -> Result<()> {
+        let [height, width] = self.size;
+        ensure!(
+            self.taps() <= MOST_TAPS,
+            Mismatch,
+            "a {height}×{width} window has more than {MOST_TAPS} taps: use a smaller one, or one for each axis"
+        );
+        Ok(())
+    }
+
     fn check(self, input: Shape, channels: usize) -> Result<()> {
         self.check_sides(input)?;
         let [height, width] = self.size;
-        ensure!(self.taps() <= MOST_TAPS, Mismatch, "a {height}×{width} window is too large");
         let output = self.output(input, channels);
         ensure!(
             output.pixels() > 0,
@@ -131,7 +141,7 @@ impl Window {
         ensure!(
             [input, output].iter().all(|shape| (1..=LARGEST_TENSOR).contains(&shape.size())),
             Mismatch,
-            "{input} → {output}: a tensor must hold between 1 and {LARGEST_TENSOR} values"
+            "{input} → {output}: a tensor must hold between 1 and {LARGEST_TENSOR} values: use smaller images or layers"
         );
         Ok(())
     }
@@ -209,6 +219,7 @@ impl Convolution {
     /// Refuses sizes that make no sense.
     pub fn check(&self) -> Result<()> {
         self.window.check(self.input, self.out_channels)?;
+        self.window.check_taps()?;
         let (inputs, outputs, groups) = (self.input.channels, self.out_channels, self.groups);
         ensure!(
             inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups),
@@ -216,7 +227,11 @@ impl Convolution {
             "{groups} groups don't divide {inputs} input and {outputs} output channels"
         );
         let count = self.parameter_count();
-        ensure!(count <= LARGEST_TENSOR, Mismatch, "{count} parameters exceed {LARGEST_TENSOR}");
+        ensure!(
+            count <= LARGEST_TENSOR,
+            Mismatch,
+            "{count} parameters exceed {LARGEST_TENSOR}: use a smaller layer, or pool before it"
+        );
         Ok(())
     }
 }
@@ -239,6 +254,23 @@ impl Pooling {
     /// The shape of one output image.
     pub fn output(&self) -> Shape {
         self.window.output(self.input, self.input.channels)
+    }
+
+    /// The same pool as one along the rows and then one down the columns. A maximum keeps its
+    /// winner, and a mean its divisor.
+    pub(crate) fn by_axis(&self) -> [Self; 2] {
+        let along = |axis: usize| {
+            let own = |pair: [usize; 2]| [0, 1].map(|it| if it == axis { pair[it] } else { 1 });
+            let Window { size, stride, dilation, padding } = self.window;
+            Window {
+                size: own(size),
+                stride: own(stride),
+                dilation: own(dilation),
+                padding: on_axis(axis, padding),
+            }
+        };
+        let rows = Self { input: self.input, window: along(1) };
+        [rows, Self { input: rows.output(), window: along(0) }]
     }
 
     /// Whether this is [`Pooling::halving`] with no row or column left over.
@@ -267,4 +299,18 @@ pub struct Averaging {
     pub pooling: Pooling,
     /// How much of the padding on each side counts, as zeros, towards a mean.
     pub counted: [usize; 4],
+}
+
+impl Averaging {
+    /// See [`Pooling::by_axis`].
+    pub(crate) fn by_axis(&self) -> [Self; 2] {
+        let [rows, columns] = self.pooling.by_axis();
+        [(rows, 1), (columns, 0)]
+            .map(|(pooling, axis)| Self { pooling, counted: on_axis(axis, self.counted) })
+    }
+}
+
+/// `[top, left, bottom, right]`, with zeros on the other axis.
+fn on_axis(axis: usize, sides: [usize; 4]) -> [usize; 4] {
+    std::array::from_fn(|side| if side % 2 == axis { sides[side] } else { 0 })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::description::{Padding, Pair};
-use super::operations::Border;
+use super::operations::{Border, check_tables};
 use super::{Affine, Averaging, Convolution, Curve, Operation, Pooling, Rearrangement, Window};
 use crate::error::ensure;
 use crate::{Result, Shape};
@@ -53,6 +53,8 @@ pub(super) enum Kind {
         mean: Vec<f32>,
         std: Vec<f32>,
     },
+    /// Swaps red and blue.
+    Bgr {},
     Pad {
         #[serde(default)]
         padding: Padding,
@@ -173,6 +175,21 @@ impl Kind {
                 let shift: Vec<_> = mean.iter().zip(&std).map(|(mean, std)| -mean / std).collect();
                 scale(&std.iter().map(|std| std.recip()).collect::<Vec<_>>(), &shift)?
             }
+            Self::Bgr {} => {
+                ensure!(
+                    input.channels == 3,
+                    Setting,
+                    "only colour images can be BGR, and these are {input}"
+                );
+                check_tables(input, input)?;
+                let planes = (0..3).rev().map(|channel| channel * input.pixels());
+                let sources: Vec<_> =
+                    planes.flat_map(|start| start..start + input.pixels()).collect();
+                (
+                    Operation::Rearrange(Arc::new(Rearrangement::picking(input, input, &sources)?)),
+                    input,
+                )
+            }
             Self::Pad { padding, channels, mode, value } => {
                 let [top, left, bottom, right] = padding.sides(input);
                 let amounts = [channels, [top, bottom], [left, right]];
@@ -200,6 +217,7 @@ impl Kind {
             Self::Add { .. } => "add",
             Self::Scale { .. } => "scale",
             Self::Normalize { .. } => "normalize",
+            Self::Bgr {} => "bgr",
             Self::Pad { .. } => "pad",
             Self::Gather { .. } => "gather",
         }

@@ -3,7 +3,9 @@
 mod architecture;
 mod description;
 mod geometry;
+mod import;
 mod kind;
+mod length;
 mod norm;
 mod onnx;
 mod operations;
@@ -20,12 +22,15 @@ pub use architecture::{Architecture, Layer, Operation};
 pub use description::Description;
 use description::Initialization;
 pub use geometry::{Averaging, Convolution, Pooling, Window};
+use import::Import;
+pub use import::{Budget, Normalization, OnnxOptions};
 use kind::Kind;
+pub use length::{parse_fraction, show_fraction};
 pub use norm::Norm;
-pub use onnx::Layout;
+pub use onnx::{Layout, is_export};
 pub use operations::{Affine, Curve, Rearrangement};
 pub use schedule::{Moment, Schedule};
-pub use training::{DEFAULT_RADIUS, Method, Training, parse_fraction};
+pub use training::{DEFAULT_RADIUS, Method, Training};
 
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -35,7 +40,9 @@ use crate::{Error, Result};
 pub struct Model {
     architecture: Architecture,
     parameters: Vec<Vec<f32>>,
-    imported: bool,
+    import: Option<Import>,
+    /// What `train` needs to tell that this is a finished run's result, and to repeat its report.
+    pub(crate) run: Option<serde_json::Value>,
     /// The settings that it was trained with, if it was.
     pub training: Option<Training>,
     /// The names of its classes, if its training data had any.
@@ -57,7 +64,18 @@ impl Model {
             let finite = values.iter().all(|value| value.is_finite());
             ensure!(finite, NotFinite, "the weights of {} hold NaN or infinity", layer.name);
         }
-        Ok(Self { architecture, parameters, imported: false, training: None, class_names: None })
+        Ok(Self::unchecked(architecture, parameters))
+    }
+
+    fn unchecked(architecture: Architecture, parameters: Vec<Vec<f32>>) -> Self {
+        Self {
+            architecture,
+            parameters,
+            import: None,
+            run: None,
+            training: None,
+            class_names: None,
+        }
     }
 
     /// An untrained model, drawn as its description says.
@@ -76,13 +94,7 @@ impl Model {
             values.resize(geometry.parameter_count(), bias);
             values
         });
-        Self {
-            architecture: architecture.clone(),
-            parameters: parameters.collect(),
-            imported: false,
-            class_names: None,
-            training: None,
-        }
+        Self::unchecked(architecture.clone(), parameters.collect())
     }
 
     /// Its layers and shapes.
@@ -97,34 +109,86 @@ impl Model {
 
     /// Whether it came from an ONNX file.
     pub fn is_imported(&self) -> bool {
-        self.imported
+        self.import.is_some()
+    }
+
+    /// The scores in its export: one for each class, or one for both if its file had only one.
+    pub fn outputs(&self) -> usize {
+        let has_one_score = self.import.as_ref().is_some_and(|it| it.tail.has_one_score());
+        if has_one_score { 1 } else { self.architecture.classes() }
+    }
+
+    /// The ONNX operators that its file had after the logits, and that its export gets back.
+    pub fn tail(&self) -> Vec<&str> {
+        self.import.iter().flat_map(|it| &it.tail.0).map(|step| &*step.operator).collect()
+    }
+
+    /// How it normalises pixels, whether in a layer of its own or inside an imported graph.
+    pub fn normalization(&self) -> Option<Normalization> {
+        let in_graph = || self.import.as_ref()?.normalization.clone();
+        self.architecture.normalization().or_else(in_graph)
     }
 
     /// The same model behind (x − mean) / std. Each has one value, or one for each channel.
-    /// Images, ε and ζ stay in [0, 1] units.
+    /// Images, ε and ζ stay in [0, 1] units. A model that already does this stays as it is, and one
+    /// that normalises in another way is refused.
     pub fn normalized(self, mean: &[f32], std: &[f32]) -> Result<Self> {
-        let (input, classes) = (self.architecture.input(), self.architecture.classes());
-        if let Some([mean, std]) = self.architecture.normalization() {
-            let cause = format!("the model already normalises by mean {mean:?} and std {std:?}");
-            return Err(Error::Setting(cause));
+        match self.normalization() {
+            None => self.normalized_again(mean, std),
+            Some(own) if own.is_like(&Normalization { mean: mean.into(), std: std.into() }) => {
+                Ok(self)
+            }
+            Some(Normalization { mean, std }) => Err(Error::Setting(format!(
+                "the model already normalises by mean {mean:?} and std {std:?}: leave out --mean and --std"
+            ))),
         }
-        kind::per_channel(std, mean, input)?;
-        let layer = Kind::Normalize { mean: mean.into(), std: std.into() };
-        let description = self.architecture.description().clone().with_first("normalize", layer);
-        Ok(Self { architecture: Architecture::new(&description, input, classes)?, ..self })
     }
 
-    /// The ε and ζ that it trained with, or else the paper's.
-    pub fn radii(&self) -> (f32, f32) {
-        self.training.as_ref().map_or((DEFAULT_RADIUS, DEFAULT_RADIUS), |it| (it.epsilon, it.zeta))
+    /// Like [`Model::normalized`], whatever the model already does.
+    pub fn normalized_again(self, mean: &[f32], std: &[f32]) -> Result<Self> {
+        kind::per_channel(std, mean, self.architecture.input())?;
+        self.behind(Kind::Normalize { mean: mean.into(), std: std.into() })
     }
 
-    /// The ε that is `stated`, or else its own. An imported model has none.
-    pub fn epsilon_or(&self, stated: Option<f32>) -> Result<f32> {
-        let unknown =
-            "an imported model doesn't say which ε suits it: give --epsilon, such as 0.1 or 8/255";
-        ensure!(stated.is_some() || !self.imported, Setting, "{unknown}");
-        Ok(stated.unwrap_or(self.radii().0))
+    /// The same model behind a swap of red and blue, so that it can be shown RGB images although
+    /// its weights expect BGR.
+    pub fn taking_bgr(self) -> Result<Self> {
+        Kind::Bgr {}.fit(self.architecture.input(), 0)?;
+        self.behind(Kind::Bgr {})
+    }
+
+    fn behind(self, layer: Kind) -> Result<Self> {
+        let (input, classes) = (self.architecture.input(), self.architecture.classes());
+        let description = self.architecture.description().clone().with_first(layer.stem(), layer);
+        Ok(Self {
+            architecture: Architecture::new(&description, input, classes)?,
+            run: None,
+            ..self
+        })
+    }
+
+    /// The budget that it was trained for, if its file says.
+    pub fn budget(&self) -> Option<Budget> {
+        let trained =
+            self.training.as_ref().map(|it| Budget { norm: it.norm, epsilon: it.epsilon });
+        trained.or_else(|| self.import.as_ref()?.budget)
+    }
+
+    /// The ζ that it trained with, or else the paper's.
+    pub fn zeta(&self) -> f32 {
+        self.training.as_ref().map_or(DEFAULT_RADIUS, |it| it.zeta)
+    }
+
+    /// The ε in this norm that is `stated`, or else its own.
+    pub fn epsilon_or(&self, norm: Norm, stated: Option<f32>) -> Result<f32> {
+        let usual = Budget { norm: Norm::Linf, epsilon: DEFAULT_RADIUS };
+        let cause = match (stated, self.budget().or((!self.is_imported()).then_some(usual))) {
+            (Some(epsilon), _) => return Ok(epsilon),
+            (None, Some(own)) if own.norm == norm => return Ok(own.epsilon),
+            (None, Some(own)) => format!("the model's own ε is in {}, so {norm} needs --epsilon", own.norm),
+            (None, None) => "this model's file doesn't say which ε suits it: give --epsilon, such as 0.1 or 8/255".into(),
+        };
+        Err(Error::Setting(cause))
     }
 
     /// The SHA-256 of its parameters and constant scales, which ties a result to the weights that gave it.

@@ -147,17 +147,21 @@ impl Rearrangement {
             ensure!(source < self.inputs, Mismatch, "the source {source} is outside the input");
             copies[source] += 1;
             let few = copies[source] <= MOST_COPIES;
-            ensure!(few, Mismatch, "a value has more than {MOST_COPIES} copies");
+            ensure!(
+                few,
+                Mismatch,
+                "a value has more than {MOST_COPIES} copies: pad or repeat it less"
+            );
         }
         Ok(())
     }
 }
 
-fn check_tables(input: Shape, output: Shape) -> Result<()> {
+pub(super) fn check_tables(input: Shape, output: Shape) -> Result<()> {
     ensure!(
         [input, output].iter().all(|shape| (1..=LARGEST_TABLE).contains(&shape.size())),
         Mismatch,
-        "{input} → {output}: only 1 to {LARGEST_TABLE} values can be padded or moved"
+        "{input} → {output}: only 1 to {LARGEST_TABLE} values can be padded or moved: use smaller images"
     );
     Ok(())
 }

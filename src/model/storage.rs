@@ -5,7 +5,8 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, Convolution, Layer, Layout, Model, Operation, Training, onnx};
+use super::import::Import;
+use super::{Architecture, Convolution, Layer, Model, OnnxOptions, Operation, Training, onnx};
 use crate::container::{self, Format, Parsed, Tensor};
 use crate::shape::transpose_each;
 use crate::{Error, Result, Shape};
@@ -19,7 +20,11 @@ struct Metadata {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     imported: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    import: Option<Import>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     class_names: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run: Option<serde_json::Value>,
 }
 
 /// A layer's parameters as PyTorch and ONNX lay them out.
@@ -34,14 +39,14 @@ impl Model {
     /// Reads a file that [`Model::save`] wrote or, if its name ends in `.onnx`, an ONNX classifier.
     /// A flat input is taken as a square grey image where its size allows.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_for(path, None, || Ok::<_, Error>(None))
+        Self::load_for(path, &OnnxOptions::default(), || Ok::<_, Error>(None))
     }
 
-    /// Like [`Model::load`], for ONNX inputs that leave something open. `layout` settles where the
-    /// channels are. `images` is asked for their shape only if the input is flat or of any size.
+    /// Like [`Model::load`], for ONNX files that leave something open. `images` is asked for their
+    /// shape only if the input is flat or of any size.
     pub fn load_for<E: From<Error>>(
         path: impl AsRef<Path>,
-        layout: Option<Layout>,
+        options: &OnnxOptions,
         images: impl FnOnce() -> Result<Option<Shape>, E>,
     ) -> Result<Self, E> {
         let path = path.as_ref();
@@ -51,19 +56,23 @@ impl Model {
         let in_file = |cause| Error::file(path, cause);
         let file = onnx::File::open(path).map_err(in_file)?;
         let images = if file.input.is_open() { images()? } else { None };
-        Ok(Self { imported: true, ..onnx::import(&file, layout, images).map_err(in_file)? })
+        Ok(onnx::import(&file, options, images).map_err(in_file)?)
     }
 
-    /// Writes the model as ONNX, from `images` as `[n, c, h, w]` to `logits`, without dropout.
+    /// Writes the model as ONNX, from `images` as `[n, c, h, w]` to `logits`, without dropout. An
+    /// imported model gets back what its file did after the logits, such as a softmax.
     pub fn export(&self, path: impl AsRef<Path>) -> Result<()> {
-        container::save(path.as_ref(), onnx::export(self))
+        container::save(path.as_ref(), onnx::export(self, false))
     }
 
     /// Writes the model, whole or not at all. The same model always gives the same bytes.
     /// A name that ends in `.onnx` gets [`Model::export`]'s file.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        container::save(path, if names_onnx(path) { onnx::export(self) } else { self.encode() })
+        container::save(
+            path,
+            if names_onnx(path) { onnx::export(self, true) } else { self.encode() },
+        )
     }
 
     pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
@@ -77,7 +86,9 @@ impl Model {
             &Metadata {
                 architecture,
                 training,
-                imported: self.imported,
+                imported: self.is_imported(),
+                import: self.import.clone(),
+                run: self.run.clone(),
                 class_names: self.class_names.clone(),
             },
             &tensors,
@@ -85,7 +96,9 @@ impl Model {
     }
 
     pub(crate) fn decode(bytes: &[u8]) -> Parsed<Self> {
-        let Metadata { architecture, training, imported, class_names } = FORMAT.metadata(bytes)?;
+        let Metadata { architecture, training, imported, import, class_names, run } =
+            FORMAT.metadata(bytes)?;
+        let import = imported.then(|| import.unwrap_or_default());
         let tensors = SafeTensors::deserialize(bytes)?;
         let mut filters = Vec::new();
         for (layer, geometry) in architecture.weighted() {
@@ -95,7 +108,13 @@ impl Model {
                 bias: read_tensor(&tensors, &format!("{}.bias", layer.name), &shape[..1])?,
             });
         }
-        Ok(Self { training, imported, class_names, ..Self::from_filters(architecture, filters)? })
+        Ok(Self {
+            training,
+            import,
+            class_names,
+            run,
+            ..Self::from_filters(architecture, filters)?
+        })
     }
 
     /// Each weighted layer, with PyTorch's shape for its weights.
@@ -124,7 +143,7 @@ impl Model {
 }
 
 fn names_onnx(path: &Path) -> bool {
-    path.extension().is_some_and(|it| it.eq_ignore_ascii_case("onnx"))
+    crate::file::has_extension(path, &["onnx"])
 }
 
 /// The shape of what one output of a layer sees, and PyTorch's shape for all its weights.

@@ -245,12 +245,3 @@ impl Training {
         Ok(())
     }
 }
-
-/// Reads a decimal, or a ratio such as `8/255`.
-pub fn parse_fraction(text: &str) -> Result<f32, String> {
-    let (numerator, denominator) = text.split_once('/').unwrap_or((text, "1"));
-    match (numerator.trim().parse::<f32>(), denominator.trim().parse::<f32>()) {
-        (Ok(numerator), Ok(denominator)) => Ok(numerator / denominator),
-        _ => Err("expected a number such as 0.25 or 8/255".to_owned()),
-    }
-}

@@ -60,6 +60,14 @@ impl Network {
         })
     }
 
+    /// The same network without the last layers that only squash its logits, such as a sigmoid. Its
+    /// answers are the same, but its gradients don't vanish where it is sure.
+    pub(crate) fn without_tail(&self) -> Self {
+        let mut network = self.clone();
+        while network.stages.pop_if(|stage| stage.keeps_order()).is_some() {}
+        network
+    }
+
     /// Waits for all work so far, and copies the models to the host.
     pub fn download(&self) -> Result<Vec<Model>> {
         let models = self.read_parameters(&self.parameters)?;

@@ -21,6 +21,18 @@ pub(super) enum Core {
     Sum,
 }
 
+impl Core {
+    /// A pool that is too large for one kernel, as two, with the shape between them.
+    fn by_axis(&self) -> Option<([Self; 2], Shape)> {
+        let (pooling, cores) = match self {
+            Self::MaxPool(pooling) => (pooling, pooling.by_axis().map(Self::MaxPool)),
+            Self::AveragePool(it) => (&it.pooling, it.by_axis().map(Self::AveragePool)),
+            _ => return None,
+        };
+        pooling.window.check_taps().is_err().then(|| (cores, pooling.by_axis()[0].output()))
+    }
+}
+
 /// A kernel, and the layers after it that its output rule absorbs.
 #[derive(Clone)]
 pub(super) struct Stage {
@@ -36,6 +48,22 @@ pub(super) struct Stage {
 }
 
 impl Stage {
+    fn new(name: &str, core: Core, inputs: Vec<Option<usize>>, output: Shape) -> Self {
+        Self { name: name.into(), core, inputs, pool: false, relu: false, dropout: None, output }
+    }
+
+    /// Whether it puts every value through one rising function, and so changes no answer.
+    pub fn keeps_order(&self) -> bool {
+        let is_uniform = |values: &[f32]| values.iter().all(|&value| value == values[0]);
+        let rises = match &self.core {
+            Core::Curve(Curve::LeakyRelu(slope)) => *slope > 0.0,
+            Core::Curve(Curve::Sigmoid | Curve::Tanh) => true,
+            Core::Scale(it) => is_uniform(&it.scale) && is_uniform(&it.shift) && it.scale[0] > 0.0,
+            _ => false,
+        };
+        rises && !self.relu
+    }
+
     /// Takes `operation` into the rule, if the rule's fixed order gives the same result.
     /// ReLU commutes with the pool and with dropout; they don't with each other.
     fn absorb(&mut self, layer: usize, operation: &Operation) -> bool {
@@ -75,10 +103,16 @@ pub(super) fn fuse(architecture: &Architecture) -> Vec<Stage> {
                 Operation::Rearrange(moves) => Core::Rearrange(moves),
                 Operation::Relu | Operation::Dropout(_) | Operation::Add => Core::Sum,
             };
-            let inputs = layer.inputs.iter().map(|&tensor| makers[tensor]).collect();
-            let (name, output) = (layer.name.clone(), layer.output);
-            let mut stage =
-                Stage { name, core, inputs, pool: false, relu: false, dropout: None, output };
+            let mut inputs = layer.inputs.iter().map(|&tensor| makers[tensor]).collect();
+            let core = match core.by_axis() {
+                Some(([rows, columns], between)) => {
+                    stages.push(Stage::new(&layer.name, rows, inputs, between));
+                    inputs = vec![Some(stages.len() - 1)];
+                    columns
+                }
+                None => core,
+            };
+            let mut stage = Stage::new(&layer.name, core, inputs, layer.output);
             stage.absorb(index, &layer.operation);
             stages.push(stage);
             stages.len() - 1

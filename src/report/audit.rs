@@ -4,6 +4,7 @@ use super::{Table, percent};
 use crate::attack::Attack;
 use crate::data::Dataset;
 use crate::evaluate::{Audit, ClassResult, Grade, Grading, Sign};
+use crate::model::show_fraction;
 
 /// A table of classes shows at most this many, the weakest.
 pub(super) const MOST_CLASSES: usize = 20;
@@ -32,10 +33,15 @@ impl Findings<'_> {
             worst.correct.len(),
             range(worst)
         );
-        if !self.grading.is_iterative() {
-            let advice = format!(
-                "FGSM accuracy alone is not robustness: add --attack pgd or auto. One step leaves {result}."
-            );
+        if !self.grading.measures_robustness() {
+            let weak = match attacks.iter().any(|attack| attack.seeks_least_change()) {
+                true => {
+                    "A search for the least change doesn't make the most of the budget, so its accuracy"
+                }
+                false => "Accuracy after one step",
+            };
+            let advice =
+                format!("{weak} is not robustness: add --attack pgd or auto. It leaves {result}.");
             return vec!["Robustness was not measured.".to_owned(), advice];
         }
         let limit = match (self.transfer, attacks.contains(&Attack::Auto)) {
@@ -48,9 +54,9 @@ impl Findings<'_> {
             (false, false) => "A stronger attack may lower it: quote the result of --attack auto.",
         };
         vec![
-            format!("Robust accuracy within {norm} ε = {epsilon} is at most {result}."),
+            format!("Robust accuracy within {norm} ε = {}: {result}.", show_fraction(*epsilon)),
             format!(
-                "This is an upper bound. It counts the images that are right in every row. {limit}"
+                "It counts the images that nothing broke within that budget, so for these images it is an upper bound. The interval allows for other images. {limit}"
             ),
         ]
     }
@@ -103,9 +109,9 @@ impl Findings<'_> {
     pub fn curve_title(&self) -> String {
         let curve = &self.audit.curve;
         format!(
-            "Accuracy against ε, under {} alone, on the first {} images:",
-            curve.attack.name(),
-            curve.images
+            "Accuracy against ε on {} images, under {} and, from the budget on, all that the worst case counts:",
+            curve.images,
+            curve.attack.name()
         )
     }
 
@@ -113,7 +119,7 @@ impl Findings<'_> {
     pub fn curve(&self) -> Table {
         let curve = &self.audit.curve;
         let row =
-            |(epsilon, accuracy): (&f32, &f64)| vec![format!("{epsilon:.4}"), percent(*accuracy)];
+            |(epsilon, accuracy): (&f32, &f64)| vec![show_fraction(*epsilon), percent(*accuracy)];
         Table::new(&["ε", "Accuracy"], 0, curve.epsilons.iter().zip(&curve.accuracy).map(row))
     }
 
@@ -133,7 +139,18 @@ impl Findings<'_> {
         Table::new(&[title, "Images", "Clean", "Worst"], 1, classes.into_iter().map(row))
     }
 
-    pub(super) fn shown_classes(&self) -> Vec<&ClassResult> {
+    /// The commonest wrong answers in the worst case.
+    pub(super) fn confusions(&self) -> Table {
+        let mut wrong: Vec<_> =
+            self.audit.confusion.iter().filter(|((label, answer), _)| label != answer).collect();
+        wrong.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let rows = wrong.into_iter().take(MOST_CLASSES).map(|(&(label, answer), count)| {
+            vec![self.class_name(label), self.class_name(answer), count.to_string()]
+        });
+        Table::new(&["True class", "Taken for", "Images"], 2, rows)
+    }
+
+    fn shown_classes(&self) -> Vec<&ClassResult> {
         let mut classes: Vec<_> = self.audit.classes.iter().collect();
         classes.sort_by(|a, b| a.worst.total_cmp(&b.worst));
         classes.truncate(MOST_CLASSES);

@@ -11,10 +11,16 @@ use super::chart::{Chart, Mark, Series};
 use super::heat::{Cell, Heat};
 use super::{page, picture};
 use crate::Result;
+use crate::evaluate::ClassResult;
+
+/// How the page's title starts.
+pub const TITLE: &str = "Robustness of";
 
 const MOST_EXAMPLES: usize = 12;
-/// The first images are shown in this many strips of three.
+/// Some of the data is shown in this many strips of three.
 const STRIPS: usize = 3;
+/// Names longer than this don't fit above a column of the confusion matrix.
+const LONGEST_HEAD: usize = 5;
 
 /// A PNG file in base 64, and its caption.
 type Figure = (String, String);
@@ -33,7 +39,7 @@ pub fn render(findings: Findings, model: &str, setup: &str, warnings: &[String])
     ];
     let chart = Chart::new([&format!("ε in {}", findings.grading.norm), "Accuracy, %"], &series)?;
     let values = context! {
-        model, setup,
+        setup,
         verdict => Serde(findings.verdict()),
         warnings => Serde(warnings),
         grades => Serde(findings.grades()),
@@ -42,40 +48,39 @@ pub fn render(findings: Findings, model: &str, setup: &str, warnings: &[String])
         curve_numbers => Serde(findings.curve()),
         classes => Serde(findings.classes()),
         confusion => Serde(confusion(findings)),
+        confusions => Serde(findings.confusions()),
         examples => Serde(examples(findings)?),
         originals => Serde(originals(findings)?),
     };
-    page::render("audit.html", values)
+    page::render("audit.html", &format!("{TITLE} {model}"), values)
 }
 
-fn confusion(findings: Findings) -> Heat {
-    let (counts, shown) = (&findings.audit.confusion, findings.shown_classes());
-    let mut answers: BTreeSet<_> = shown.iter().map(|it| it.class).collect();
-    let mut given: Vec<_> =
-        counts.iter().filter(|((label, _), _)| answers.contains(label)).collect();
-    given.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-    for ((_, answer), _) in given {
-        if answers.len() < 2 * MOST_CLASSES {
-            answers.insert(*answer);
-        }
+/// The whole matrix, unless it has too many classes to read.
+fn confusion(findings: Findings) -> Option<Heat> {
+    let (counts, classes) = (&findings.audit.confusion, &findings.audit.classes);
+    let answers: BTreeSet<_> = counts.keys().flat_map(|&(label, answer)| [label, answer]).collect();
+    if answers.len() > MOST_CLASSES {
+        return None;
     }
-    let cell = |label, images: usize, answer: &usize| {
+    let names_fit =
+        answers.iter().all(|&class| findings.class_name(class).chars().count() <= LONGEST_HEAD);
+    let column_head =
+        |&class: &usize| if names_fit { findings.class_name(class) } else { class.to_string() };
+    let row = |&ClassResult { class, images, .. }: &ClassResult| {
+        let name = findings.class_name(class);
         let shaded =
             |&count: &usize| Cell::new(count.to_string(), (count as f64 / images as f64).sqrt());
-        counts.get(&(label, *answer)).map(shaded).unwrap_or_default()
+        let cells = answers
+            .iter()
+            .map(|&answer| counts.get(&(class, answer)).map(shaded).unwrap_or_default());
+        (if names_fit { name } else { format!("{class}: {name}") }, cells.collect())
     };
-    let rows = shown.iter().map(|it| {
-        (
-            findings.class_name(it.class),
-            answers.iter().map(|answer| cell(it.class, it.images, answer)).collect(),
-        )
-    });
-    Heat {
+    Some(Heat {
         caption: "The worst case: true classes down, and answers across".to_owned(),
         corner: String::new(),
-        columns: answers.iter().map(|&class| findings.class_name(class)).collect(),
-        rows: rows.collect(),
-    }
+        columns: answers.iter().map(column_head).collect(),
+        rows: classes.iter().map(row).collect(),
+    })
 }
 
 /// Failures of different images, from each attack in turn.
@@ -91,9 +96,11 @@ fn examples(findings: Findings) -> Result<Vec<Figure>> {
         .map(|(grade, example)| {
             let (image, before) = (example.image, data.images(example.image..example.image + 1));
             let change = picture::stretched_change(&before, &example.pixels);
-            let [label, answer] = [data.labels()?[image] as usize, grade.answers[image]]
-                .map(|it| findings.class_name(it));
-            let name = data.file(image).map_or_else(|| format!("image {image}"), str::to_owned);
+            let [label, answer] =
+                [data.labels()?[image] as usize, example.answer].map(|it| findings.class_name(it));
+            let name = data
+                .file(image)
+                .map_or_else(|| format!("image {}", data.index(image)), str::to_owned);
             strip(
                 findings,
                 [before, change, example.pixels.clone()].concat(),
@@ -105,14 +112,15 @@ fn examples(findings: Findings) -> Result<Vec<Figure>> {
 
 /// So that a transposed image, or labels that are off by one, can be seen.
 fn originals(findings: Findings) -> Result<Vec<Figure>> {
-    let (data, labels) = (findings.data, findings.data.labels()?);
-    let figures = labels.chunks(3).take(STRIPS).enumerate().map(|(n, labels)| {
+    let data = findings.data.drawn(3 * STRIPS, findings.grading.seed)?;
+    let labels = data.labels()?;
+    let figures = labels.chunks(3).enumerate().map(|(n, labels)| {
         let names: Vec<_> =
             labels.iter().map(|&label| findings.class_name(label as usize)).collect();
         strip(
             findings,
             data.images(3 * n..3 * n + labels.len()),
-            format!("Labelled {}", names.join(", ")),
+            format!("Labelled {}", names.join("; ")),
         )
     });
     figures.collect()

@@ -11,6 +11,9 @@ use crate::Result;
 use crate::detect::{GATES, Kind};
 use crate::reproduce::detector::{Point, Study, differences};
 
+/// The page's title.
+pub const TITLE: &str = "Detecting adversarial inputs with two models";
+
 const PICTURED_IMAGES: usize = 10;
 const PICTURED_KINDS: [Kind; 10] = [
     Kind::Clean,
@@ -47,7 +50,7 @@ struct Section {
 /// One self-contained HTML page. `setup` says how the studies were run.
 pub fn render(setup: &str, studies: &[Study]) -> Result<String> {
     let sections = studies.iter().map(section).collect::<Result<Vec<_>>>()?;
-    page::render("detector.html", context! { setup, sections => Serde(&sections) })
+    page::render("detector.html", TITLE, context! { setup, sections => Serde(&sections) })
 }
 
 /// A study's name.

@@ -12,4 +12,5 @@ pub mod picture;
 pub mod sweep;
 mod table;
 
+pub use page::is_page;
 pub use table::{Table, percent};

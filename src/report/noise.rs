@@ -8,6 +8,9 @@ use super::{Table, page, percent};
 use crate::Result;
 use crate::reproduce::noise::{CONDITIONS, Comparison, Experiment, FURTHER_EPSILON, Row};
 
+/// The page's title.
+pub const TITLE: &str = "The side effect of adversarial training";
+
 const METHODS: [&str; 3] = ["Standard", "Adversarial, α = 0.5", "Proposed, α = 0.4, β = 0.1"];
 
 fn shown(accuracy: Option<f64>) -> String {
@@ -74,6 +77,7 @@ pub fn render(comparisons: &[Comparison], setup: &str, notes: &[String]) -> Resu
     let (methods, differences) = (Serde(methods(comparisons)), Serde(differences(comparisons)));
     page::render(
         "noise.html",
+        TITLE,
         context! { setup, notes => Serde(notes), methods, differences, grids => Serde(grids) },
     )
 }

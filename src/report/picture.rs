@@ -1,8 +1,11 @@
 //! Images as PNG files.
 
-use std::io::Cursor;
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
 
-use image::{DynamicImage, GrayImage, ImageFormat, Rgb, RgbImage};
+use image::{Rgb, RgbImage};
+use png::{ColorType, Compression, EncodingError};
 
 use crate::data::{Dataset, to_byte};
 use crate::error::ensure;
@@ -11,6 +14,35 @@ use crate::{Error, Result, Shape};
 /// In a grid, each image is enlarged to about this many pixels a side.
 const CELL: usize = 84;
 const GAP: usize = 4;
+
+/// The key of the PNG text that tells gibbon's pictures from a user's.
+const MAKER_KEY: &str = "Software";
+
+/// What gibbon made a picture for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// One changed image, from [`single`].
+    Attacked,
+    /// Several images side by side, from [`grid`].
+    Overview,
+}
+
+impl Role {
+    /// That of a PNG file, if gibbon wrote it.
+    pub fn of(path: &Path) -> Option<Self> {
+        let reader = png::Decoder::new(BufReader::new(File::open(path).ok()?)).read_info().ok()?;
+        let maker =
+            reader.info().uncompressed_latin1_text.iter().find(|it| it.keyword == MAKER_KEY)?;
+        [Self::Attacked, Self::Overview].into_iter().find(|role| role.maker() == maker.text)
+    }
+
+    fn maker(self) -> &'static str {
+        match self {
+            Self::Attacked => "gibbon attack",
+            Self::Overview => "gibbon overview",
+        }
+    }
+}
 
 /// Refuses images that a PNG file can't hold.
 pub fn check_shape(shape: Shape) -> Result<()> {
@@ -26,13 +58,8 @@ pub fn check_shape(shape: Shape) -> Result<()> {
 pub fn single(data: &Dataset, image: usize) -> Result<Vec<u8>> {
     let shape = data.shape();
     check_shape(shape)?;
-    let (width, height) = (shape.width as u32, shape.height as u32);
-    let bytes = data.images(image..image + 1).into_iter().map(to_byte).collect();
-    let picture = match shape.channels {
-        1 => GrayImage::from_raw(width, height, bytes).map(DynamicImage::from),
-        _ => RgbImage::from_raw(width, height, bytes).map(DynamicImage::from),
-    };
-    encode(&picture.unwrap_or_default())
+    let bytes: Vec<_> = data.images(image..image + 1).into_iter().map(to_byte).collect();
+    encode(shape, &bytes, Role::Attacked)
 }
 
 /// A row of cells for each entry of `rows`, which holds images channels last. Three channels are
@@ -50,12 +77,12 @@ pub fn grid(shape: Shape, rows: &[Vec<f32>]) -> Result<Vec<u8>> {
         let channels = if shape.channels == 3 { [0, 1, 2] } else { [0; 3] };
         Some(channels.map(|channel| to_byte(image[pixel + channel])))
     };
-    let (width, height) = ((columns * across + GAP) as u32, (rows.len() * down + GAP) as u32);
+    let whole = Shape::new(3, rows.len() * down + GAP, columns * across + GAP);
+    let pixel = |x, y| Rgb(colour(x as usize, y as usize).unwrap_or([255; 3]));
     encode(
-        &RgbImage::from_fn(width, height, |x, y| {
-            Rgb(colour(x as usize, y as usize).unwrap_or([255; 3]))
-        })
-        .into(),
+        whole,
+        &RgbImage::from_fn(whole.width as u32, whole.height as u32, pixel),
+        Role::Overview,
     )
 }
 
@@ -75,10 +102,15 @@ pub(super) fn stretched_change(before: &[f32], after: &[f32]) -> Vec<f32> {
     changes().map(|change| 0.5 + 0.5 * change / largest).collect()
 }
 
-fn encode(picture: &DynamicImage) -> Result<Vec<u8>> {
-    let mut png = Cursor::new(Vec::new());
-    picture
-        .write_to(&mut png, ImageFormat::Png)
-        .map_err(|cause| Error::Limit(cause.to_string()))?;
-    Ok(png.into_inner())
+fn encode(shape: Shape, bytes: &[u8], role: Role) -> Result<Vec<u8>> {
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, shape.width as u32, shape.height as u32);
+    encoder.set_color(if shape.channels == 1 { ColorType::Grayscale } else { ColorType::Rgb });
+    encoder.set_compression(Compression::Fast);
+    let written = || -> Result<(), EncodingError> {
+        encoder.add_text_chunk(MAKER_KEY.into(), role.maker().into())?;
+        encoder.write_header()?.write_image_data(bytes)
+    };
+    written().map_err(|cause| Error::Limit(cause.to_string()))?;
+    Ok(file)
 }

@@ -9,6 +9,12 @@ use crate::statistics::{deviation, mean};
 use crate::sweep::{Cell, Outcome, Results};
 use crate::{Error, Result};
 
+/// The page's title.
+pub const TITLE: &str = "A sweep";
+/// The first columns of the CSV file.
+pub const CSV_COORDINATES: [&str; 6] =
+    ["alpha", "beta", "epsilon", "zeta", "learning_rate", "seed"];
+
 /// The settings that a heat map can lie along.
 const AXES: [&str; 5] = ["α", "β", "ε", "ζ", "Rate"];
 const MOST_FACETS: usize = 50;
@@ -106,7 +112,7 @@ pub fn gaps(results: &Results) -> Vec<String> {
 /// A row for each finished cell. It holds only numbers, and a failed cell's are empty.
 pub fn csv(results: &Results) -> Result<Vec<u8>> {
     let (columns, mut writer) = (Column::all(results), csv::Writer::from_writer(Vec::new()));
-    let header = ["alpha", "beta", "epsilon", "zeta", "learning_rate", "seed"].map(String::from);
+    let header = CSV_COORDINATES.map(String::from);
     let header: Vec<_> =
         header.into_iter().chain(columns.iter().map(|it| it.name.clone())).collect();
     let rows = results.cells.iter().map(|it| {
@@ -157,6 +163,7 @@ pub fn render(results: &Results, setup: &str) -> Result<String> {
     let (facets, gaps) = (facets.collect::<Vec<_>>(), gaps(results));
     page::render(
         "sweep.html",
+        TITLE,
         context! { setup, facets => Serde(facets), gaps => Serde(gaps), numbers => Serde(table(results)) },
     )
 }

@@ -89,7 +89,7 @@ pub struct Study {
     pub assessment: Assessment,
 }
 
-/// Trains both pairs on `data`, and studies them on the first images of `test`.
+/// Trains both pairs on `data`, and studies them on some images of `test`.
 pub fn run(
     kernels: &Kernels,
     data: &Dataset,
@@ -104,7 +104,7 @@ pub fn run(
         Scale::Quick => (10_000, 100, brief(1)),
         Scale::Full => (usize::MAX, 500, standard.clone()),
     };
-    let (part, test) = (data.clone().first(training_images)?, test.clone().first(images)?);
+    let (part, test) = (data.drawn(training_images, seed)?, test.drawn(images, seed)?);
     let usual = Fitting { calibration_images: images, seed, ..Fitting::default() };
     // The paper's own detector has no squeezing, and `mlp` is quick on all the data.
     let plain = Fitting { squeeze: Squeezing::Off, ..usual.clone() };

@@ -32,7 +32,8 @@ pub enum Experiment {
 pub struct Protocol {
     /// The built-in network.
     pub network: &'static str,
-    /// The most images to train on, and to grade on.
+    /// The limits on the images to train on, and to grade on. MNIST's first ones are the built-in
+    /// sample, so the quick scale gives the same results on both.
     pub images: [usize; 2],
     /// The settings of the proposed method.
     pub training: Training,

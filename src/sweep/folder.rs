@@ -7,11 +7,14 @@ use serde::{Deserialize, Serialize};
 use super::{Cell, Outcome, Settings};
 use crate::container::{self, Format, Parsed};
 use crate::difference::first_difference;
+use crate::evaluate::Subset;
 use crate::gpu::Adapter;
 use crate::{Error, Result, file};
 
-const PLAN: Format = Format { name: "sweep", version: 1 };
-const CELL: Format = Format { name: "sweep cell", version: 1 };
+/// Version 2 added the choice of the graded images, which a reader of version 1 would pass over.
+const PLAN: Format = Format { name: "sweep", version: 2 };
+const CELL: Format = Format { name: "sweep cell", version: 2 };
+const PLAN_FILE: &str = "sweep.json";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Plan {
@@ -60,21 +63,31 @@ impl Folder {
     /// grid may differ, so it can be widened later.
     pub(super) fn join(path: &Path, plan: Plan) -> Result<Self> {
         let folder = Self { path: path.to_owned(), plan };
-        let plan = path.join("sweep.json");
-        if plan.exists() {
-            container::load(&plan, |bytes| {
-                folder.check(&PLAN.parse_json::<Plan>(bytes)?.settings)
-            })?;
-        }
+        let plan = path.join(PLAN_FILE);
+        let own = PLAN.json(&folder.plan).map_err(|cause| Error::file(&plan, cause))?;
         folder.results()?;
+        // Of two sweeps that start at once, one finds the other's plan here.
+        file::create_folder(path)?;
+        file::write_if_absent(&plan, &own)?;
+        container::load(&plan, |bytes| folder.check(&PLAN.parse_json::<Plan>(bytes)?.settings))?;
         file::create_folder(&path.join("cells"))?;
-        container::save(&plan, PLAN.json(&folder.plan)).map(|()| folder)
+        file::write(&plan, &own).map(|()| folder)
+    }
+
+    /// How the sweep in `path` chooses its images, or how a new one there would.
+    pub fn subset(path: &Path) -> Subset {
+        Self::open(path).map_or(Subset::Drawn, |folder| folder.plan.settings.grading.subset)
+    }
+
+    /// Whether a sweep has been started in `path`.
+    pub fn is_started(path: &Path) -> bool {
+        path.join(PLAN_FILE).exists()
     }
 
     /// The sweep that was last started in `path`.
     pub fn open(path: &Path) -> Result<Self> {
-        let plan = path.join("sweep.json");
-        if !plan.exists() {
+        let plan = path.join(PLAN_FILE);
+        if !Self::is_started(path) {
             return Err(Error::file(path, "no sweep has been started in this folder"));
         }
         Ok(Self {

@@ -114,7 +114,9 @@ fn list<T: Copy + From<u8>>(
             _ => return Err(format!("{item} is not first:last:step")),
         };
         if !(1.0..=MOST_CELLS as f64).contains(&count) {
-            return Err(format!("the range {item} must hold between 1 and {MOST_CELLS} values"));
+            return Err(format!(
+                "the range {item} must hold between 1 and {MOST_CELLS} values: check its ends and its step"
+            ));
         }
         values.extend((0..count as usize).map(nth));
     }
@@ -157,7 +159,7 @@ impl Grid {
             ensure!(
                 all.len() * values.len() <= MOST_CELLS,
                 Setting,
-                "a sweep has at most {MOST_CELLS} cells"
+                "a sweep has at most {MOST_CELLS} cells: split the grid over several folders"
             );
             let with = |mut training: Training, value| {
                 set(&mut training, value);

@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
+use super::record::Settings;
 use super::run::{History, Run};
 use super::{Epoch, Trained, Trainer};
 use crate::container::{self, Format, Parsed, Tensor};
 use crate::data::Dataset;
 use crate::difference::first_difference;
 use crate::gpu::Buffer;
-use crate::kernel::{Kernels, Moments, Precision, Tuning};
+use crate::kernel::{Kernels, Moments, Tuning};
 use crate::model::{Architecture, Model, Training};
 use crate::network::Network;
 use crate::{Error, Observer, Result};
@@ -33,14 +34,12 @@ pub struct Checkpoints<'a> {
     pub stop: &'a AtomicBool,
 }
 
-/// What must be the same for a run to carry on.
-#[derive(Serialize, Deserialize)]
-struct Settings {
-    training: Training,
-    architecture: Architecture,
-    precision: Precision,
-    images: usize,
-    data_sha256: String,
+impl Checkpoints<'_> {
+    /// Whether the file exists, and its run was on these images.
+    pub fn holds_run_on(&self, data: &Dataset) -> bool {
+        let saved = container::load(self.path, |bytes| FORMAT.metadata::<Metadata>(bytes));
+        saved.is_ok_and(|it| it.settings.data_sha256 == data.fingerprint())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +50,9 @@ struct Metadata {
     steps: usize,
     epochs: Vec<Epoch>,
     current: Epoch,
+    /// Each row's loss in the epoch under way, as the device has summed it.
+    #[serde(default)]
+    row_losses: Vec<f32>,
     best_epoch: Option<usize>,
 }
 
@@ -64,16 +66,9 @@ pub fn train_with_checkpoints(
     observer: Observer,
 ) -> Result<Trained> {
     let Checkpoints { path, interval, stop } = checkpoints;
-    let data_sha256 = data.fingerprint();
-    let settings = || Settings {
-        training: training.resolved(),
-        architecture: architecture.clone(),
-        precision: kernels.precision(),
-        images: data.count(),
-        data_sha256: data_sha256.clone(),
-    };
     let run = if path.exists() {
-        let (metadata, parts) = container::load(path, |bytes| decode(bytes, &settings()))?;
+        let settings = Settings::new(architecture, data, training, kernels.precision());
+        let (metadata, parts) = container::load(path, |bytes| decode(bytes, &settings))?;
         restore(kernels, data, metadata, parts)?
     } else {
         let network = Network::new(kernels, &Model::initial(architecture, training.seed))?;
@@ -85,7 +80,7 @@ pub fn train_with_checkpoints(
     let trained = run.finish(usize::MAX, observer, &mut |run| {
         let stopping = stop.load(Ordering::Relaxed);
         if stopping || saved.elapsed() >= interval {
-            save(run, settings(), path)?;
+            save(run, path)?;
             saved = Instant::now();
         }
         let (step, steps) = (run.taken, run.trainer.total_steps());
@@ -98,7 +93,8 @@ pub fn train_with_checkpoints(
     Ok(trained?.swap_remove(0))
 }
 
-fn save(run: &Run, settings: Settings, path: &Path) -> Result<()> {
+fn save(run: &Run, path: &Path) -> Result<()> {
+    let settings = run.trainer.run.clone();
     let (network, History { epochs, current, best }) =
         (run.trainer.pass().network(), run.histories[0].clone());
     let averages = |pick: fn(&Moments) -> &Buffer| {
@@ -117,13 +113,10 @@ fn save(run: &Run, settings: Settings, path: &Path) -> Result<()> {
     let (best_epoch, best) = best.unzip();
     parts.extend(best);
     let tuning = network.kernels().tuning().clone();
-    container::save(
-        path,
-        encode(
-            &Metadata { settings, tuning, steps: run.taken, epochs, current, best_epoch },
-            &parts,
-        ),
-    )
+    let row_losses = network.gpu().read(&run.trainer.losses)?;
+    let metadata =
+        Metadata { settings, tuning, steps: run.taken, epochs, current, row_losses, best_epoch };
+    container::save(path, encode(&metadata, &parts))
 }
 
 fn encode(metadata: &Metadata, parts: &[Model]) -> Parsed<Vec<u8>> {
@@ -159,7 +152,8 @@ fn restore(
     metadata: Metadata,
     mut parts: Vec<Model>,
 ) -> Result<Run> {
-    let Metadata { settings, tuning, steps, epochs, current, best_epoch } = metadata;
+    let Metadata { settings, tuning, steps, epochs, mut current, row_losses, best_epoch } =
+        metadata;
     let kernels = kernels.with_tuning(tuning);
     let [weights, means, variances] = [0, 1, 2].map(|part| Network::new(&kernels, &parts[part]));
     let mut trainer = Trainer::new(&weights?, data, &[settings.training])?;
@@ -169,6 +163,12 @@ fn restore(
         .zip(variances)
         .map(|(means, variances)| Moments { means, variances })
         .collect();
+    // Another adapter may split a batch into other rows.
+    if row_losses.len() == trainer.losses.size() {
+        kernels.gpu().write(&trainer.losses, 0, &row_losses)?;
+    } else {
+        current.loss += row_losses.into_iter().map(f64::from).sum::<f64>();
+    }
     Ok(Run {
         trainer,
         taken: steps,

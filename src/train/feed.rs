@@ -1,11 +1,7 @@
 //! A training set on the device, and the order in which each model sees it.
 
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
-use rand::seq::SliceRandom;
-
 use crate::Result;
-use crate::data::{Dataset, Pixels};
+use crate::data::{Dataset, Pixels, shuffled};
 use crate::gpu::{Buffer, Gpu, Plan};
 use crate::kernel::{Batch, Clocks, Gathered, Shard};
 use crate::network::Pass;
@@ -64,10 +60,6 @@ impl Feed {
 
 /// The order in which a model with this seed sees `count` images, in the epoch counted from 0.
 pub fn order(count: usize, seed: u64, epoch: usize) -> Vec<u32> {
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
     // Stream 0 drew the first weights.
-    random.set_stream(1 + epoch as u64);
-    let mut order: Vec<_> = (0..count as u32).collect();
-    order.shuffle(&mut random);
-    order
+    shuffled(count, seed, 1 + epoch as u64)
 }

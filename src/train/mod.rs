@@ -1,8 +1,10 @@
 //! Fitting weights.
 
 mod checkpoint;
+mod failure;
 mod feed;
 mod pace;
+mod record;
 mod run;
 mod step;
 mod trainer;

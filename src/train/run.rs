@@ -12,7 +12,7 @@ use crate::{Observer, Progress, Result};
 #[derive(Clone, Default)]
 pub(super) struct History {
     pub epochs: Vec<Epoch>,
-    /// The epoch under way, with its losses summed.
+    /// The epoch under way. Its loss is added to the sum that the device holds.
     pub current: Epoch,
     /// The epoch that did best on the held-out images, from 1, and its weights.
     pub best: Option<(usize, Model)>,
@@ -54,6 +54,7 @@ impl Run {
             (self.trainer.step(size)?, (rest > 0).then(|| self.trainer.step(rest)).transpose()?);
         let total = (steps / per_epoch).saturating_mul(count) + steps % per_epoch * size;
         let mut pace = Pace::new();
+        let mut reported: f64 = self.trainer.read_losses()?.iter().sum();
 
         while self.taken < steps {
             let (epoch, place, start) =
@@ -66,19 +67,19 @@ impl Run {
                 _ => (&full, pace.steps.min(count / size - place).min(steps - self.taken), size),
             };
             plan.run_times(times)?;
-            let (losses, position) = (self.trainer.take_losses()?, place * size + times * images);
+            let summed: f64 = self.trainer.read_losses()?.iter().sum();
+            let position = place * size + times * images;
             self.trainer.confirm_position(position)?;
             let seconds = pace.record(start, times, times * images);
-            let (loss, number) =
-                (losses.iter().sum::<f64>() / (losses.len() * times) as f64, epoch + 1);
+            let gained = summed - std::mem::replace(&mut reported, summed);
+            let loss = gained / (self.histories.len() * times) as f64;
+            let number = epoch + 1;
             ensure!(
                 loss.is_finite(),
                 NotFinite,
                 "the loss became {loss} in epoch {number}: lower the learning rate"
             );
-            for (History { current, .. }, loss) in self.histories.iter_mut().zip(losses) {
-                (current.loss, current.seconds) = (current.loss + loss, current.seconds + seconds);
-            }
+            self.histories.iter_mut().for_each(|history| history.current.seconds += seconds);
             self.taken += times;
             observer(Progress::Training {
                 epoch: number,
@@ -88,6 +89,7 @@ impl Run {
             });
             if position == count || self.taken == steps {
                 self.end_epoch(place + times, observer)?;
+                reported = 0.0;
             }
             if self.taken < steps {
                 pause(&self)?;
@@ -95,27 +97,30 @@ impl Run {
         }
 
         let last = self.trainer.pass().network().download()?;
+        let is_whole = steps == self.trainer.total_steps();
         let trained = last.into_iter().zip(self.trainer.settings).zip(self.histories).map(
             |((last, training), history)| {
                 let (kept_epoch, mut model) = history.best.unwrap_or((history.epochs.len(), last));
+                let settings = self.trainer.run.with(&training);
                 (model.training, model.class_names) =
                     (Some(training), self.trainer.class_names.clone());
-                Trained {
+                let trained = Trained {
                     model,
                     kept_epoch,
                     epochs: history.epochs,
                     images_per_second: pace.images_per_second(),
                     resumed_from_step,
-                }
+                };
+                if is_whole { trained.with_record(settings, steps) } else { trained }
             },
         );
         Ok(trained.collect())
     }
 
     fn end_epoch(&mut self, steps: usize, observer: Observer) -> Result<()> {
-        for history in &mut self.histories {
+        for (history, loss) in self.histories.iter_mut().zip(self.trainer.take_losses()?) {
             let epoch = std::mem::take(&mut history.current);
-            history.epochs.push(Epoch { loss: epoch.loss / steps as f64, ..epoch });
+            history.epochs.push(Epoch { loss: (epoch.loss + loss) / steps as f64, ..epoch });
         }
         let Some(watch) = &self.trainer.watch else { return Ok(()) };
         let network = self.trainer.pass().network();

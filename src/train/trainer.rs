@@ -1,6 +1,7 @@
 //! The state of a training run on the device.
 
 use super::feed::Feed;
+use super::record::Settings;
 use super::watch::Watch;
 use crate::data::Dataset;
 use crate::error::ensure;
@@ -41,6 +42,8 @@ impl Term {
 /// Everything that training needs, on the device. [`Trainer::run`] drives it.
 pub struct Trainer {
     pub(super) settings: Vec<Training>,
+    /// Those of the first model, with its network and its data.
+    pub(super) run: Settings,
     pub(super) class_names: Option<Vec<String>>,
     pub(super) feed: Feed,
     pub(super) watch: Option<Watch>,
@@ -49,7 +52,7 @@ pub struct Trainer {
     pub(super) clocks: Clocks,
     pub(super) gradients: Vec<Buffer>,
     pub(super) moments: Vec<Moments>,
-    /// Each row's weighted loss, summed over the steps since it was last taken.
+    /// Each row's weighted loss, summed over the steps since it was last cleared.
     pub(super) losses: Buffer,
     /// Each model's [`Moment`] for the step at hand.
     pub(super) radii: Buffer,
@@ -109,6 +112,12 @@ impl Trainer {
             step_sizes: column(|it| it.step_size)?,
             rates: column(|it| it.learning_rate)?,
             table: varies.then(|| gpu.zeros(3 * models * feed.count.div_ceil(size))).transpose()?,
+            run: Settings::new(
+                network.architecture(),
+                data,
+                &settings[0],
+                network.kernels().precision(),
+            ),
             class_names: data.class_names().map(Vec::from),
             feed,
             watch,
@@ -140,9 +149,15 @@ impl Trainer {
 
     /// Waits for the steps so far, and returns each model's loss, summed over those since the last call.
     pub fn take_losses(&self) -> Result<Vec<f64>> {
-        let gpu = self.pass.network().gpu();
-        let rows = gpu.read::<f32>(&self.losses)?;
-        gpu.write(&self.losses, 0, &vec![0.0f32; rows.len()])?;
+        let losses = self.read_losses()?;
+        self.pass.network().gpu().write(&self.losses, 0, &vec![0.0f32; self.losses.size()])?;
+        Ok(losses)
+    }
+
+    /// Like [`Trainer::take_losses`], but the sums go on. Their rounding then doesn't depend on when
+    /// they are read.
+    pub(super) fn read_losses(&self) -> Result<Vec<f64>> {
+        let rows = self.pass.network().gpu().read::<f32>(&self.losses)?;
         let models = rows.chunks(self.pass.batch().capacity());
         Ok(models.map(|rows| rows.iter().copied().map(f64::from).sum()).collect())
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::run::History;
 use crate::attack::Attack;
-use crate::data::Dataset;
+use crate::data::{Dataset, draw};
 use crate::error::ensure;
 use crate::evaluate::{Grading, evaluate};
 use crate::kernel::Kernels;
@@ -49,14 +49,9 @@ impl Watch {
         if held == 0 {
             return Ok(None);
         }
-        // At random, since files come sorted by class, or with the classes in turn.
-        let mut order: Vec<_> =
-            super::order(count, 0, 0).into_iter().map(|image| image as usize).collect();
-        order[held..].sort_unstable();
-        Ok(Some((
-            Self(data.select(order[..held].iter().copied())?),
-            data.select(order[held..].iter().copied())?,
-        )))
+        // The seed is fixed, because models that train side by side share their images.
+        let [held_out, rest] = draw(count, held, 0);
+        Ok(Some((Self(data.select(held_out)?), data.select(rest)?)))
     }
 
     /// Grades the weights that end the history's last epoch.

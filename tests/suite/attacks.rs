@@ -73,11 +73,12 @@ fn the_worst_case_is_taken_image_by_image_over_what_every_attack_saw() -> Outcom
         [100, 100, 100, 60, 60, 60]
     );
     let (worst, others) = grades.split_last().ok_or("no grades")?;
-    assert!(
-        (0..60)
-            .all(|image| worst.correct[image] == others.iter().all(|grade| grade.correct[image]))
-    );
-    assert!(others.iter().all(|grade| grade.correct[..60] != worst.correct));
+    // Noise of 0.7 lies outside the budget.
+    let (noise, within): (Vec<_>, Vec<_>) = others.iter().partition(|grade| grade.name == "noise");
+    let survives = |image| within.iter().all(|grade| grade.has_right(image));
+    assert!(worst.images.iter().all(|&image| worst.has_right(image) == survives(image)));
+    assert!(worst.images.iter().any(|&image| worst.has_right(image) && !noise[0].has_right(image)));
+    assert!(worst.images[59] > 60 && worst.count() < 60);
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! The command line: the names that scripts rely on, and bad input.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;
 use serde_json::Value;
@@ -16,6 +16,20 @@ impl Shell {
     pub fn with_model() -> Outcome<Self> {
         let shell = Self(tempfile::tempdir()?);
         digit_model().save(shell.path("model"))?;
+        Ok(shell)
+    }
+
+    /// With the model, and a copy of this folder of fixtures.
+    pub fn with_fixtures(folder: &str) -> Outcome<Self> {
+        fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+            if from.is_file() {
+                return std::fs::copy(from, to).map(drop);
+            }
+            std::fs::create_dir_all(to)?;
+            from.read_dir()?.flatten().try_for_each(|it| copy(&it.path(), &to.join(it.file_name())))
+        }
+        let shell = Self::with_model()?;
+        copy(&fixture(folder), shell.0.path())?;
         Ok(shell)
     }
 
@@ -49,7 +63,9 @@ impl Shell {
     /// The command exits with `status` and one line that holds `cause`, and writes no file.
     #[track_caller]
     pub fn assert_fails(&self, words: &str, status: i32, cause: &str) {
-        let files = || self.0.path().read_dir().map(Iterator::count).ok();
+        let is_output = |entry: &std::fs::DirEntry| entry.file_name() != "cache";
+        let files =
+            || self.0.path().read_dir().map(|all| all.flatten().filter(is_output).count()).ok();
         let before = files();
         let finished = self.command(words).assert().code(status).stdout("");
         let message = String::from_utf8_lossy(&finished.get_output().stderr);
@@ -99,7 +115,7 @@ fn eval_shows_pgd_beside_fgsm_and_says_how_many_images_it_took() -> Outcome {
     for key in ["adapter", "epsilon", "zeta", "clip", "preprocessing", "seed", "version"] {
         assert!(!report[key].is_null(), "{key}");
     }
-    assert!(shell.text(eval)?.contains("iterative attacks use the first 1000 images"));
+    assert!(shell.text(eval)?.contains("iterative attacks use 1000 images, drawn at random"));
     assert_eq!(shell.json(&format!("{eval} --limit 1200"))?["graded_images"]["worst"], 1200);
     assert!(shell.text("eval model --data sample --attack fgsm")?.contains("not robustness"));
     Ok(())

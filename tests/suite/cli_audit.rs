@@ -1,7 +1,7 @@
 //! `gibbon eval` as a gate, and its page. `tests/browser/check_pages.py` opens the page in a browser.
 
 use crate::cli::Shell;
-use crate::support::Outcome;
+use crate::support::{Outcome, fixture};
 
 const EVAL: &str = "eval model --data sample --limit 20";
 
@@ -75,7 +75,8 @@ fn normalising_inside_the_model_or_by_flags_gives_the_same_grades() -> Outcome {
     let (inside, outside) = (grade("inside.onnx")?, grade(&format!("plain.onnx {flags}"))?);
     assert_eq!([&inside["accuracy"], &inside["zeta"]], [&outside["accuracy"], &outside["epsilon"]]);
     assert!((0.05..0.7).contains(&inside["accuracy"]["worst"].as_f64().ok_or("no worst case")?));
-    shell.assert_fails("eval plain.onnx --data sample", 2, "give --epsilon");
+    std::fs::copy(fixture("cases/digits.onnx"), shell.path("foreign.onnx"))?;
+    shell.assert_fails("eval foreign.onnx --data sample", 2, "give --epsilon");
     Ok(())
 }
 

@@ -30,7 +30,8 @@ fn detector() -> &'static Detector {
             digit_model(),
             &Partner::default(),
             &data,
-            &brief(Squeezing::OneBit),
+            // A threshold from fewer images depends too much on which are drawn.
+            &Fitting { calibration_images: 200, ..brief(Squeezing::OneBit) },
             &mut |_| {},
         )
         .unwrap()

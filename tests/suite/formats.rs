@@ -4,23 +4,10 @@
 use serde_json::Value;
 
 use crate::cli::Shell;
-use crate::support::{Outcome, fixture};
+use crate::support::Outcome;
 
 /// What the model and the checkpoint were trained with.
 const TRAIN: &str = "train --data images.csv --arch layers.toml --method pgd --steps 2 --epsilon 0.05 --epochs 8 --batch-size 16 --learning-rate 0.02";
-
-fn with_version_1() -> Outcome<Shell> {
-    let shell = Shell::with_model()?;
-    for folder in ["", "sweep", "sweep/cells"] {
-        std::fs::create_dir_all(shell.path(folder))?;
-        for entry in
-            fixture("v1").join(folder).read_dir()?.flatten().filter(|it| it.path().is_file())
-        {
-            std::fs::copy(entry.path(), shell.path(folder).join(entry.file_name()))?;
-        }
-    }
-    Ok(shell)
-}
 
 /// The rows have the numbers and words that they had in `file`.
 fn assert_as_recorded(shell: &Shell, file: &str, rows: &Value) -> Outcome {
@@ -43,7 +30,7 @@ fn assert_as_recorded(shell: &Shell, file: &str, rows: &Value) -> Outcome {
 
 #[test]
 fn a_model_a_detector_and_a_sweep_give_what_they_gave() -> Outcome {
-    let shell = with_version_1()?;
+    let shell = Shell::with_fixtures("v1")?;
     let predicted = shell.json("predict model.safetensors --data images.csv --limit 4")?;
     assert_as_recorded(&shell, "predictions.json", &predicted["predictions"])?;
     let judged = shell.json("detect run detector.safetensors --data images.csv --limit 4")?;
@@ -53,7 +40,7 @@ fn a_model_a_detector_and_a_sweep_give_what_they_gave() -> Outcome {
 
 #[test]
 fn a_checkpoint_carries_on() -> Outcome {
-    let shell = with_version_1()?;
+    let shell = Shell::with_fixtures("v1")?;
     let report = shell.json(&format!("{TRAIN} --out resumed --resume"))?;
     assert!(
         report["resumed_from_step"].as_u64() > Some(0)
@@ -73,13 +60,17 @@ fn a_newer_version_of_each_is_refused_by_name() -> Outcome {
         ("sweep/sweep.json", "sweep --merge --out sweep", "sweep"),
         (cell, "sweep --merge --out sweep", "sweep cell"),
     ] {
-        let shell = with_version_1()?;
+        let shell = Shell::with_fixtures("v1")?;
         let mut bytes = std::fs::read(shell.path(file))?;
         let key = bytes.windows(14).position(|it| it == b"format_version").ok_or("no version")?;
         *bytes[key..].iter_mut().find(|it| it.is_ascii_digit()).ok_or("no digit")? = b'9';
         std::fs::write(shell.path(file), bytes)?;
-        std::fs::create_dir(shell.path("cache"))?;
-        shell.assert_fails(command, 1, &format!("{name} format 9 is newer than 1: upgrade gibbon"));
+        let latest = if name.starts_with("sweep") { 2 } else { 1 };
+        shell.assert_fails(
+            command,
+            1,
+            &format!("{name} format 9 is newer than {latest}: upgrade gibbon"),
+        );
     }
     Ok(())
 }

@@ -3,6 +3,8 @@
 mod attacks;
 mod audit;
 #[cfg(feature = "cli")]
+mod cases;
+#[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
 mod cli_attack;

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use anyhow::Result;
+use gibbon::evaluate::Subset;
 use gibbon::file;
 use gibbon::model::DEFAULT_RADIUS;
 use gibbon::report::{detection, detector_page};
@@ -13,6 +14,7 @@ use serde::Serialize;
 use super::Common;
 use crate::console::{Meter, Setup, print};
 use crate::flags::Global;
+use crate::outputs::Kind;
 
 #[derive(Serialize)]
 struct Report {
@@ -24,11 +26,13 @@ struct Report {
 }
 
 pub fn run(common: Common, global: &Global) -> Result<()> {
-    let (kernels, (data, test)) = (global.kernels()?, common.splits()?);
-    let (Common { out, scale, data: source, seed, .. }, mut observer) = (common, Meter::observer());
-    let (page, json) = (out.join("detector.html"), out.join("detector.json"));
-    file::create_folder(&out)?;
-    [&page, &json].into_iter().try_for_each(|path| file::check_writable(path))?;
+    let (page, json) = (common.out.join("detector.html"), common.out.join("detector.json"));
+    let mut outputs = common.outputs();
+    outputs.folder(&common.out)?;
+    outputs.file(&page, Kind::Page(detector_page::TITLE))?;
+    outputs.file(&json, Kind::Json("studies"))?;
+    let (kernels, (data, test)) = (global.kernels()?, common.splits(Subset::Drawn)?);
+    let (Common { scale, data: source, seed, .. }, mut observer) = (common, Meter::observer());
 
     let studies = detector::run(&kernels, &data, &test, scale, seed, &mut observer)?;
     drop(observer);

@@ -8,11 +8,13 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use gibbon::Error;
-use gibbon::data::{Dataset, Split, has_splits};
+use gibbon::data::{Dataset, Split, has_splits, is_path};
+use gibbon::evaluate::Subset;
 use gibbon::reproduce::Scale;
 
 use crate::console::Meter;
 use crate::flags::Global;
+use crate::outputs::Outputs;
 
 #[derive(Subcommand)]
 pub enum Reproduce {
@@ -34,7 +36,7 @@ pub struct Common {
     /// mnist (downloaded once), sample (built in), or other data with a training and a test split
     #[arg(long, value_name = "SOURCE", default_value = "mnist")]
     data: PathBuf,
-    /// Take only the first N images of each split
+    /// Take only the first N images of each split, or from data that is grouped by class, N evenly
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     /// Decides every random number
@@ -52,11 +54,16 @@ impl Reproduce {
 }
 
 impl Common {
+    /// The guard for its outputs.
+    fn outputs(&self) -> Outputs {
+        Outputs::apart_from(Some(&*self.data).filter(|it| is_path(it)))
+    }
+
     /// The training and the test images.
-    fn splits(&self) -> Result<(Dataset, Dataset)> {
+    fn splits(&self, subset: Subset) -> Result<(Dataset, Dataset)> {
         let open = |split| {
-            Dataset::open(&self.data, split, &mut Meter::observer())?
-                .first(self.limit.unwrap_or(usize::MAX))
+            let whole = Dataset::open(&self.data, split, &mut Meter::observer())?;
+            subset.limit(whole, self.limit.unwrap_or(usize::MAX))
         };
         let splits = (open(Split::Train)?, open(Split::Test)?);
         if !has_splits(&self.data) {

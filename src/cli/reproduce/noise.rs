@@ -10,14 +10,18 @@ use gibbon::model::{Architecture, Description};
 use gibbon::report::noise;
 use gibbon::reproduce::Scale;
 use gibbon::reproduce::noise::{Comparison, FURTHER_EPSILON, Protocol};
-use gibbon::sweep::{Results, Sweep};
+use gibbon::sweep::{Folder, Results, Sweep};
 use gibbon::{Error, file};
 use serde::Serialize;
 
 use super::Common;
 use crate::console::{Meter, Setup, print};
 use crate::flags::Global;
+use crate::outputs::Kind;
 use crate::sweep::Share;
+
+const JSON: &str = "noise.json";
+const PAGE: &str = "noise.html";
 
 /// The sizes of MNIST's splits.
 const WHOLE: (usize, usize) = (60_000, 10_000);
@@ -53,8 +57,12 @@ impl Noise {
     pub fn run(self, global: &Global) -> Result<()> {
         let Common { ref out, scale, seed, .. } = self.common;
         let (protocol, shard) = (Protocol::new(scale, self.grids, seed), self.share.shard()?);
-        let (kernels, (data, test)) =
-            (global.kernels()?.with_precision(self.precision)?, self.common.splits()?);
+        let mut outputs = self.common.outputs();
+        outputs
+            .sweep(out, &[(JSON, Kind::Json("experiments")), (PAGE, Kind::Page(noise::TITLE))])?;
+        let subset = Folder::subset(out);
+        let kernels = global.kernels()?.with_precision(self.precision)?;
+        let (data, test) = self.common.splits(subset)?;
         let architecture = Architecture::new(
             &Description::open(protocol.network)?,
             data.shape(),
@@ -64,10 +72,10 @@ impl Noise {
             kernels: &kernels,
             architecture: &architecture,
             source: &self.common.data.display().to_string(),
-            data: &data.first(protocol.images[0])?,
-            test: &test.first(protocol.images[1])?,
+            data: &subset.limit(data, protocol.images[0])?,
+            test: &subset.limit(test, protocol.images[1])?,
             training: &protocol.training,
-            grading: &Grading::default(),
+            grading: &Grading { subset, ..Grading::default() },
             further_epsilons: &[FURTHER_EPSILON],
             cells: &protocol.cells(),
             shard,
@@ -79,10 +87,10 @@ impl Noise {
             let report = self.report(&protocol, results);
             let json = serde_json::to_vec_pretty(&report)
                 .map_err(|cause| Error::Mismatch(cause.to_string()))?;
-            file::write(&out.join("noise.json"), &json)?;
+            file::write(&out.join(JSON), &json)?;
             let page =
                 noise::render(&report.experiments, &report.setup.to_string(), &report.notes)?;
-            file::write(&out.join("noise.html"), page.as_bytes())
+            file::write(&out.join(PAGE), page.as_bytes())
         })?;
         print(global, &self.report(&protocol, &results))
     }
@@ -111,7 +119,7 @@ impl Noise {
             setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, *seed),
             scale: *scale,
             precision: self.precision,
-            page: out.join("noise.html").display().to_string(),
+            page: out.join(PAGE).display().to_string(),
             notes,
             training_seconds: cells.iter().map(|cell| cell.training_seconds).sum(),
             experiments: protocol.compare(cells),
@@ -131,7 +139,7 @@ impl Display for Report {
         notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         writeln!(
             f,
-            "PGD takes the first 1,000 images. The page is {page}, with the JSON beside it."
+            "PGD takes at most 1,000 of the images. The page is {page}, with the JSON beside it."
         )
     }
 }

@@ -39,8 +39,7 @@ impl Columns {
             Some(column) => Some(given_column(column, &names, rows.width)?),
             None => options.labels.as_ref().map(|_| None),
         };
-        let named =
-            LABEL_NAMES.iter().find_map(|wanted| names.iter().position(|it| plain(it) == *wanted));
+        let named = named_label_column(&names);
         let mut label = given.unwrap_or(named);
         let (mut pixels, mut others) = sort_out(&names, rows.width, label);
 
@@ -86,7 +85,13 @@ fn stem(name: &str) -> String {
     plain(name).replace(|letter: char| letter.is_ascii_digit(), "")
 }
 
-fn given_column(column: &str, names: &[String], width: usize) -> Parsed<Option<usize>> {
+/// The column that has one of the usual names for labels.
+pub fn named_label_column(names: &[String]) -> Option<usize> {
+    LABEL_NAMES.iter().find_map(|wanted| names.iter().position(|it| plain(it) == *wanted))
+}
+
+/// The column that the user named, which may be none.
+pub fn given_column(column: &str, names: &[String], width: usize) -> Parsed<Option<usize>> {
     let named = names.iter().position(|name| name.eq_ignore_ascii_case(column));
     Ok(match (column, column.parse::<usize>()) {
         ("none", _) => None,

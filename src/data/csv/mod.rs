@@ -6,6 +6,7 @@ mod rows;
 use std::path::Path;
 
 use columns::Columns;
+pub(super) use columns::{given_column, named_label_column};
 use rows::{Row, Rows};
 
 use super::found::{Found, refuse};

@@ -165,7 +165,10 @@ impl Rows {
             self.records += 1;
             row.line = self.records.max(self.reader.position().line() - 1);
             if self.reader.get_ref().limit() == 0 {
-                refuse!("line {} is longer than the limit of {LONGEST_ROW} bytes", row.line);
+                refuse!(
+                    "line {} is longer than the limit of {LONGEST_ROW} bytes: save images this large as NPZ",
+                    row.line
+                );
             }
             if self.separator == b' ' {
                 row.record =

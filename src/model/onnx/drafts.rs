@@ -1,6 +1,6 @@
 //! The layers of an import, and folding its constants and pads into the weighted ones.
 
-use super::limits::{Budget, MOST_LAYERS};
+use super::limits::{Budget, EXPORT_LESS, MOST_LAYERS};
 use crate::Shape;
 use crate::container::Parsed;
 use crate::model::architecture::default_name;
@@ -8,7 +8,7 @@ use crate::model::description::{Entry, IMAGE, Padding};
 use crate::model::kind::Kind;
 use crate::model::operations::{Border, stretched};
 use crate::model::storage::Filters;
-use crate::model::{Architecture, Description, Model, Operation, Window};
+use crate::model::{Architecture, Description, Model, Normalization, Operation, Window};
 
 /// Tensor 0 is the image, and layer `i` makes tensor `i + 1`.
 pub struct Drafts {
@@ -40,7 +40,10 @@ impl Drafts {
         filters: Filters,
         budget: &Budget,
     ) -> Parsed<usize> {
-        require!(self.layers.len() < MOST_LAYERS, "the network has more than {MOST_LAYERS} layers");
+        require!(
+            self.layers.len() < MOST_LAYERS,
+            "the network has more than {MOST_LAYERS} layers: {EXPORT_LESS}"
+        );
         let finite = filters.weights.iter().chain(&filters.bias).all(|value| value.is_finite());
         require!(finite, "its weights hold NaN or infinity");
         let (operation, output) = kind.fit(self.shape(inputs[0]), 0)?;
@@ -53,10 +56,49 @@ impl Drafts {
         Ok(self.layers.len())
     }
 
+    /// The layer that makes a tensor, and its input, if a layer with weights comes before it.
+    pub fn layer_after_weights(&self, tensor: usize) -> Option<(&Kind, usize)> {
+        let (layer, earlier) = self.layers[..tensor].split_last()?;
+        earlier.iter().any(Draft::is_weighted).then(|| (&layer.kind, layer.inputs[0]))
+    }
+
+    /// What the layers before the tensor `end` do to pixels, if they open by normalising values in
+    /// [0, 1]. A graph that opens by dividing by 255 expects other values, and so doesn't count.
+    pub fn normalization(&self, end: usize) -> Option<Normalization> {
+        let channels = self.image.channels;
+        let (mut means, mut deviations) = (vec![0.0; channels], vec![1.0; channels]);
+        for (layer, tensor) in self.layers.iter().zip(1..end) {
+            match &layer.kind {
+                Kind::Scale { scale, shift }
+                    if layer.inputs == [tensor - 1] && scale.len().max(shift.len()) <= channels =>
+                {
+                    for (channel, (mean, deviation)) in
+                        means.iter_mut().zip(&mut deviations).enumerate()
+                    {
+                        *deviation /= f64::from(scale[channel % scale.len()]);
+                        *mean -= f64::from(shift[channel % shift.len()]) * *deviation;
+                    }
+                }
+                _ => break,
+            }
+        }
+        // The graph's constants were rounded on the way, so this gives them back as they were typed.
+        let [mean, std] = [means, deviations].map(|list| {
+            let mut list: Vec<_> =
+                list.iter().map(|it| ((it * 1e6).round() / 1e6) as f32).collect();
+            list.truncate(if list.iter().all(|&it| it == list[0]) { 1 } else { channels });
+            list
+        });
+        let for_unit_range =
+            mean.iter().all(|it| it.abs() <= 1.0) && std.iter().all(|&it| it > 0.0 && it <= 1.0);
+        Some(Normalization { mean, std })
+            .filter(|it| for_unit_range && !it.is_like(&Normalization::uniform(0.0, 1.0)))
+    }
+
     /// The model whose logits are the flat tensor `last`.
     pub fn into_model(mut self, mut last: usize, budget: &Budget) -> Parsed<Model> {
         let classes = self.shape(last).size();
-        require!(classes > 1, "the output is one score, but a classifier needs one for each class");
+
         let readers = self.readers(last);
         if !self
             .layers

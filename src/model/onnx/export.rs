@@ -3,12 +3,16 @@
 use prost::Message;
 
 use super::limits::LARGEST_FILE;
+use super::metadata::Metadata;
 use super::proto::{self, Attribute, attribute, element};
+use super::tail::{SECOND_ONLY, Step};
 use crate::Shape;
 use crate::container::Parsed;
 use crate::model::kind::{Kind, Pool};
 use crate::model::operations::Border;
 use crate::model::{Layer, Model, Operation, Window};
+
+pub const PRODUCER: &str = "gibbon";
 
 /// Opsets, each with its version of the file. An export takes the oldest that can say its layers.
 const USUAL: [i64; 2] = [13, 7];
@@ -33,7 +37,8 @@ struct Writer {
     layer: String,
 }
 
-pub fn export(model: &Model) -> Parsed<Vec<u8>> {
+/// `with_run` keeps the record of the training run that made the model.
+pub fn export(model: &Model, with_run: bool) -> Parsed<Vec<u8>> {
     let (architecture, mut writer) = (model.architecture(), Writer::default());
     for (Layer { name, .. }, dims, filters) in model.filters() {
         writer.store(format!("{name}.weight"), &dims, element::FLOAT, &filters.weights);
@@ -46,22 +51,32 @@ pub fn export(model: &Model) -> Parsed<Vec<u8>> {
         tensors.push(writer.write(layer, &entry.kind, &tensors));
     }
     let last = &tensors[architecture.layers().len()];
-    writer.node(if last.flat { "Identity" } else { "Flatten" }, &[&last.name], Vec::new());
+    let logits =
+        writer.node(if last.flat { "Identity" } else { "Flatten" }, &[&last.name], Vec::new());
+    let tail = model.import.iter().flat_map(|import| &import.tail.0);
+    writer.layer = "tail".into();
+    tail.fold(logits, |scores, step| writer.tail_step(step, &scores));
     let mut graph = writer.graph;
     graph.node.last_mut().into_iter().for_each(|node| node.output = vec!["logits".into()]);
     graph.name = "gibbon".into();
     graph.input = vec![declared("images", &sides(architecture.input()))];
-    graph.output = vec![declared("logits", &[architecture.classes()])];
+    graph.output = vec![declared("logits", &[model.outputs()])];
+    let mut metadata = Metadata::of(model);
+    metadata.run.take_if(|_| !with_run);
     let needs = architecture.description().layers.iter().map(|entry| versions(&entry.kind));
     let [version, ir_version] = needs.max().unwrap_or(USUAL);
     let file = proto::Model {
         ir_version,
-        producer_name: "gibbon".into(),
+        producer_name: PRODUCER.into(),
+        metadata_props: vec![metadata.entry()?],
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: Some(graph),
         opset_import: vec![proto::OperatorSet { domain: String::new(), version }],
     };
-    require!(file.encoded_len() as u64 <= LARGEST_FILE, "an ONNX file cannot exceed 2 GiB");
+    require!(
+        file.encoded_len() as u64 <= LARGEST_FILE,
+        "an ONNX file cannot exceed 2 GiB: keep this model as safetensors"
+    );
     Ok(file.encode_to_vec())
 }
 
@@ -129,11 +144,27 @@ impl Writer {
                 let mode = Attribute { text: text.into(), ..blank("mode", attribute::STRING) };
                 named(self.node("Pad", &[&image, &pads, &value], vec![mode]), false)
             }
+            Kind::Bgr {} => {
+                let (image, order) = (self.shaped(input, false), self.wholes(&[3], &[2, 1, 0]));
+                named(self.node("Gather", &[&image, &order], vec![int("axis", 1)]), false)
+            }
             Kind::Gather { ref shape, ref sources } => {
                 let (rows, indices) = (self.shaped(input, true), self.wholes(shape, sources));
                 named(self.node("Gather", &[&rows, &indices], vec![int("axis", 1)]), false)
             }
         }
+    }
+
+    fn tail_step(&mut self, Step { operator, constants }: &Step, scores: &str) -> String {
+        if operator == SECOND_ONLY {
+            let second = self.wholes(&[1], &[1]);
+            return self.node(operator, &[scores, &second], vec![int("axis", 1)]);
+        }
+        let stored: Vec<_> =
+            constants.iter().map(|&it| self.constant(&[], element::FLOAT, &[it])).collect();
+        let inputs: Vec<_> =
+            std::iter::once(scores).chain(stored.iter().map(String::as_str)).collect();
+        self.node(operator, &inputs, Vec::new())
     }
 
     fn pool(&mut self, operator: &str, pool: Pool, input: &Named) -> String {

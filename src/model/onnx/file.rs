@@ -10,29 +10,43 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use super::input::Input;
-use super::limits::{LARGEST_FILE, MOST_NODES, OPSETS, count_fields, size_of_tensor};
+use super::limits::{EXPORT_LESS, LARGEST_FILE, MOST_NODES, OPSETS, count_fields, size_of_tensor};
+use super::metadata::Metadata;
 use super::proto::{self, element};
-use super::quoted;
 use super::value::{Constant, sides};
+use super::{export, output, quoted};
 use crate::container::Parsed;
 
-/// A graph with one input and one output.
+/// A graph with one input.
 pub struct File {
     folder: PathBuf,
     pub(super) opset: i64,
     pub(super) graph: proto::Graph,
+    pub(super) metadata: Metadata,
     pub input: Input,
+}
+
+/// Whether this is an ONNX file that gibbon wrote.
+pub fn is_export(path: &Path) -> bool {
+    decode(path).is_ok_and(|model| model.producer_name == export::PRODUCER)
+}
+
+fn decode(path: &Path) -> Parsed<proto::Model> {
+    let facts = fs::metadata(path)?;
+    require!(facts.is_file(), "this is a folder or a device, not a file");
+    require!(
+        facts.len() <= LARGEST_FILE,
+        "an ONNX file cannot exceed 2 GiB: put its weights in a side file"
+    );
+    let bytes = Bytes::from(fs::read(path)?);
+    count_fields(&bytes, &proto::MODEL, &mut 0)
+        .and_then(|()| Ok(proto::Model::decode(bytes)?))
+        .map_err(|cause| format!("not an ONNX model, or a truncated one ({cause})").into())
 }
 
 impl File {
     pub fn open(path: &Path) -> Parsed<Self> {
-        let facts = fs::metadata(path)?;
-        require!(facts.is_file(), "this is a folder or a device, not a file");
-        require!(facts.len() <= LARGEST_FILE, "an ONNX file cannot exceed 2 GiB");
-        let bytes = Bytes::from(fs::read(path)?);
-        let model = count_fields(&bytes, &proto::MODEL, &mut 0)
-            .and_then(|()| Ok(proto::Model::decode(bytes)?))
-            .map_err(|cause| format!("not an ONNX model, or a truncated one ({cause})"))?;
+        let model = decode(path)?;
         let graph = model.graph.ok_or("not an ONNX model: it has no graph")?;
         let standard = model.opset_import.iter().find(|set| proto::is_standard(&set.domain));
         let opset = standard.ok_or("the model names no opset of ONNX's own operators")?.version;
@@ -41,16 +55,22 @@ impl File {
             OPSETS.contains(&opset),
             "opset {opset} is not supported: export with one from {oldest} to {newest}"
         );
-        require!(graph.node.len() <= MOST_NODES, "the graph has more than {MOST_NODES} nodes");
+        require!(
+            graph.node.len() <= MOST_NODES,
+            "the graph has more than {MOST_NODES} nodes: {EXPORT_LESS}"
+        );
 
         // Old exporters list the weights among the inputs.
         let stored: HashSet<_> = graph.initializer.iter().map(|tensor| &tensor.name).collect();
         require!(stored.len() == graph.initializer.len(), "two stored tensors share a name");
-        let inputs = graph.input.iter().filter(|input| !stored.contains(&input.name));
-        let input = Input::new(the_only("input", inputs.collect())?)?;
-        the_only("output", graph.output.iter().collect())?;
+        let inputs: Vec<_> = graph.input.iter().filter(|it| !stored.contains(&it.name)).collect();
+        let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
+        let (count, listed) = (names.len(), output::listed(&names));
+        require!(count == 1, "a classifier has one input, but this graph has {count} [{listed}]");
+        let input = Input::new(inputs[0])?;
+        let metadata = Metadata::among(&model.metadata_props)?;
         let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
-        Ok(Self { folder, opset, graph, input })
+        Ok(Self { folder, opset, graph, metadata, input })
     }
 
     pub(super) fn read(&self, tensor: &proto::Tensor) -> Parsed<Constant> {
@@ -145,15 +165,4 @@ impl File {
         };
         read().map_err(|cause| format!("the side file {}: {cause}", quoted(location)).into())
     }
-}
-
-fn the_only<'a>(role: &str, values: Vec<&'a proto::ValueInfo>) -> Parsed<&'a proto::ValueInfo> {
-    let names: Vec<_> = values.iter().take(4).map(|value| quoted(&value.name)).collect();
-    require!(
-        values.len() == 1,
-        "a classifier has one {role}, but this graph has {} [{}]",
-        values.len(),
-        names.join(", ")
-    );
-    Ok(values[0])
 }

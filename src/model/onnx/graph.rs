@@ -6,11 +6,15 @@ use super::drafts::Drafts;
 use super::input::Reading;
 use super::limits::{Budget, size_of_tensor};
 use super::node::{Node, title};
-use super::value::{Flow, Value, index_among};
+use super::tail::{OPENERS, SECOND_ONLY, Step};
+use super::value::{Flow, Value};
 use super::{File, Layout, moves, proto, quoted};
 use crate::Shape;
 use crate::container::Parsed;
-use crate::model::Model;
+use crate::model::import::Import;
+use crate::model::kind::Kind;
+use crate::model::storage::Filters;
+use crate::model::{Model, Normalization};
 
 pub const UNSUPPORTED: &str = "this operator is not supported";
 
@@ -21,39 +25,55 @@ pub struct Graph<'a> {
     pub batch: usize,
     pub drafts: Drafts,
     pub budget: Budget,
+    /// The first tensor that a batch norm made. From there on, arithmetic isn't preprocessing.
+    pub first_batch_norm: Option<usize>,
     values: HashMap<&'a str, Value>,
     /// Each stored tensor, and whether it has been read. None is kept, so a large model's weights
     /// are never all in `f64`.
     stored: HashMap<&'a str, (&'a proto::Tensor, bool)>,
 }
 
-pub fn lower(file: &File, reading: &Reading) -> Parsed<Model> {
+pub fn lower(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
     let mut graph = Graph {
         file,
         batch: file.input.batch,
         drafts: Drafts::new(reading.shape),
         budget: Budget::default(),
+        first_batch_norm: None,
         values: HashMap::new(),
         stored: file.graph.initializer.iter().map(|it| (&*it.name, (it, false))).collect(),
     };
     let image = graph.image(reading)?;
     graph.values.insert(&file.input.name, Value::Flow(image));
-    let output = &file.graph.output[0].name;
+
     for (node, extra_output) in needed(&file.graph, output) {
         graph.run(node, extra_output).map_err(|cause| format!("{}: {cause}", title(node)))?;
     }
     let Value::Flow(logits) = graph.value(output)? else {
         return Err(format!("the output {} doesn't depend on the image", quoted(output)).into());
     };
+    let logits = graph.with_activations_in_tail(&logits);
     let classes = graph.size(&logits);
     require!(
-        logits.dims[usize::from(graph.batch > 1)..].contains(&classes),
+        classes == 1 || logits.dims[usize::from(graph.batch > 1)..].contains(&classes),
         "the output {} is {:?}, but a classifier gives one row of scores for each image",
         quoted(output),
         logits.dims
     );
-    let last = graph.arranged(&logits, Shape::flat(classes))?;
-    graph.drafts.into_model(last, &graph.budget)
+    let mut last = graph.arranged(&logits, Shape::flat(classes))?;
+    let mut tail = logits.tail;
+    if classes == 1 {
+        require!(!tail.has_softmax(), "a softmax over one score is always 1");
+        // The softmax of (0, z) is (1 − sigmoid(z), sigmoid(z)), so one score makes two classes.
+        let filters = Filters { weights: vec![0.0, 1.0], bias: vec![0.0; 2] };
+        last =
+            graph.drafts.push(Kind::Dense { units: Some(2) }, &[last], filters, &graph.budget)?;
+        tail.0.insert(0, Step::new(SECOND_ONLY, &[]));
+    }
+    let own = graph.drafts.normalization(graph.first_batch_norm.unwrap_or(usize::MAX));
+    let normalization = own.or(file.input.bytes.then(|| Normalization::uniform(0.0, 1.0 / 255.0)));
+    let import = Some(Import { tail, normalization, budget: None });
+    Ok(Model { import, ..graph.drafts.into_model(last, &graph.budget)? })
 }
 
 /// The nodes that `output` depends on, each with any output after its first that is used.
@@ -73,6 +93,10 @@ fn needed<'a>(graph: &'a proto::Graph, output: &'a str) -> Vec<(&'a proto::Node,
 impl<'a> Graph<'a> {
     fn image(&mut self, Reading { shape, layout, sides }: &Reading) -> Parsed<Flow> {
         let mut image = Flow::plain(0, vec![self.batch, shape.channels, shape.pixels()]);
+        if self.file.input.bytes {
+            image =
+                self.each_value(Kind::Scale { scale: vec![255.0], shift: vec![0.0] }, &image)?;
+        }
         if *layout == Layout::ChannelsLast {
             image = self.transposed(&image, &[0, 2, 1])?;
         }
@@ -129,7 +153,9 @@ impl<'a> Graph<'a> {
                 (Some(it), Value::Constant(constant)) => {
                     return it.applied(constant, &self.budget).map(Value::Constant);
                 }
-                (Some(it), Value::Flow(flow)) if it.offsets.is_none() || flow.peeled.is_none() => {
+                (Some(it), Value::Flow(flow))
+                    if it.offsets.is_none() || flow.tail_opener.is_none() =>
+                {
                     return self.moved(flow, it, node.operator == "Transpose").map(Value::Flow);
                 }
                 _ => {}
@@ -138,17 +164,12 @@ impl<'a> Graph<'a> {
         if only_looks || flows.is_empty() {
             return self.compute(node).map(Value::Constant);
         }
-        let flow = match (node.operator, flows.iter().find_map(|flow| flow.peeled.clone())) {
-            ("Cast" | "CastLike", _) => self.cast(node)?,
-            ("Log", Some((softmax, false))) => {
-                Flow { peeled: Some((softmax, true)), ..node.flow(0)?.clone() }
+        let in_tail = flows.iter().any(|flow| flow.tail_opener.is_some());
+        let flow = match node.operator {
+            "Cast" | "CastLike" => self.cast(node)?,
+            _ if in_tail || OPENERS.contains(&node.operator) => {
+                self.extend_tail(node, title(written))?
             }
-            (_, Some((softmax, _))) => {
-                return Err(
-                    format!("it reads {softmax}, but only a final softmax is supported").into()
-                );
-            }
-            ("Softmax" | "LogSoftmax", None) => self.peel(node, title(written))?,
             _ => self.layer(node)?,
         };
         Ok(Value::Flow(flow))
@@ -162,18 +183,5 @@ impl<'a> Graph<'a> {
         };
         require!(floating, "only a cast between floating-point types has a gradient");
         node.flow(0).cloned()
-    }
-
-    /// Leaves a softmax over the classes out, so that attacks see the logits.
-    fn peel(&self, node: &Node, title: String) -> Parsed<Flow> {
-        let (flow, one_axis) = (node.flow(0)?, self.file.opset >= 13);
-        let axis = index_among(node.int("axis", if one_axis { -1 } else { 1 })?, flow.dims.len())?;
-        let covered = &flow.dims[axis..if one_axis { axis + 1 } else { flow.dims.len() }];
-        require!(
-            covered.iter().product::<usize>() == self.size(flow) && (axis > 0 || self.batch == 1),
-            "its axis {axis} of {:?} doesn't cover exactly one image's scores",
-            flow.dims
-        );
-        Ok(Flow { peeled: Some((title, node.operator == "LogSoftmax")), ..flow.clone() })
     }
 }

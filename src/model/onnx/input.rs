@@ -24,6 +24,8 @@ pub enum Layout {
 /// A graph's input as it is declared.
 pub struct Input {
     pub(super) name: String,
+    /// Whether it takes pixels as bytes, from 0 to 255.
+    pub(super) bytes: bool,
     /// A batch of any size is run as a batch of one.
     pub(super) batch: usize,
     /// The other axes, where they are fixed.
@@ -49,9 +51,10 @@ impl Input {
         let name = quoted(&declared.name);
         let tensor = declared.kind.as_ref().and_then(|kind| kind.tensor.as_ref());
         let tensor = tensor.ok_or_else(|| format!("the input {name} is not a tensor"))?;
+        let bytes = tensor.element == element::UINT8;
         require!(
-            element::FLOATING.contains(&tensor.element),
-            "the input {name} is {}, but gradients need a floating-point one",
+            bytes || element::FLOATING.contains(&tensor.element),
+            "the input {name} is {}, but images are floating-point numbers or uint8",
             element::name(tensor.element)
         );
         let dims = tensor.shape.as_ref().map_or(&[][..], |shape| &shape.dim);
@@ -63,7 +66,7 @@ impl Input {
         let fixed =
             dims.iter().map(|dim| usize::try_from(dim.value?).ok().filter(|&side| side > 0));
         let mut sides: Vec<_> = fixed.collect();
-        Ok(Self { name: declared.name.clone(), batch: sides.remove(0).unwrap_or(1), sides })
+        Ok(Self { name: declared.name.clone(), bytes, batch: sides.remove(0).unwrap_or(1), sides })
     }
 
     /// Whether the shape of its images has to come from elsewhere.
@@ -83,7 +86,10 @@ impl Input {
         for layout in layouts {
             let open = || format!("the input {self} takes images of any size, and none are given");
             let shape = images.or_else(|| self.declared(layout)).ok_or_else(open)?;
-            require!(shape.size() <= LARGEST_IMAGE, "{shape} images exceed {LARGEST_IMAGE} values");
+            require!(
+                shape.size() <= LARGEST_IMAGE,
+                "{shape} images exceed {LARGEST_IMAGE} values: use smaller ones"
+            );
             let Shape { channels, height, width } = shape;
             let sides = match (self.sides.len(), layout) {
                 (1, _) => vec![shape.size()],

@@ -130,7 +130,9 @@ impl Graph<'_> {
         });
         let scale = self.combine(&[&gain?, &variance?], |x| x[0] / (x[1] + epsilon).sqrt())?;
         let shift = self.combine(&[&bias?, &mean?, &scale], |x| x[0] - x[1] * x[2])?;
-        self.scaled(flow, &scale, &shift)
+        let normalized = self.scaled(flow, &scale, &shift)?;
+        self.first_batch_norm.get_or_insert(normalized.tensor);
+        Ok(normalized)
     }
 
     fn negated(&mut self, flow: &Flow) -> Parsed<Flow> {

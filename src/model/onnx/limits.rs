@@ -16,6 +16,8 @@ pub const LARGEST_FILE: u64 = i32::MAX as u64;
 pub const MOST_NODES: usize = 1 << 16;
 pub const MOST_LAYERS: usize = 1 << 12;
 pub const LARGEST_IMAGE: usize = 1 << 24;
+/// The remedy for every limit on a graph.
+pub const EXPORT_LESS: &str = "export a smaller model, with its constants folded";
 const MOST_AXES: usize = 8;
 const MOST_FIELDS: usize = 1 << 21;
 const MOST_WEIGHTS: usize = 1 << 29;
@@ -27,7 +29,7 @@ const VALUES_FOR_A_WEIGHT: usize = 16;
 pub fn count_fields(mut bytes: &[u8], nesting: &Nesting, count: &mut usize) -> Parsed<()> {
     while !bytes.is_empty() {
         *count += 1;
-        require!(*count <= MOST_FIELDS, "it has more than {MOST_FIELDS} fields");
+        require!(*count <= MOST_FIELDS, "it has more than {MOST_FIELDS} fields: {EXPORT_LESS}");
         let (tag, wire) = decode_key(&mut bytes)?;
         let mut field = bytes;
         skip_field(wire, tag, &mut bytes, DecodeContext::default())?;
@@ -42,9 +44,15 @@ pub fn count_fields(mut bytes: &[u8], nesting: &Nesting, count: &mut usize) -> P
 
 /// The number of values in a tensor with these sides.
 pub fn size_of_tensor(dims: &[usize]) -> Parsed<usize> {
-    require!(dims.len() <= MOST_AXES, "a tensor has more than {MOST_AXES} axes");
+    require!(
+        dims.len() <= MOST_AXES,
+        "a tensor has more than {MOST_AXES} axes: merge some with Reshape"
+    );
     let bound = dims.iter().fold(1, |size: usize, &side| size.saturating_mul(side.max(1)));
-    require!(bound <= LARGEST_TENSOR, "a {dims:?} tensor exceeds {LARGEST_TENSOR} values");
+    require!(
+        bound <= LARGEST_TENSOR,
+        "a {dims:?} tensor exceeds {LARGEST_TENSOR} values: {EXPORT_LESS}"
+    );
     Ok(dims.iter().product())
 }
 
@@ -58,7 +66,10 @@ pub struct Budget {
 impl Budget {
     pub fn earn(&self, weights: usize) -> Parsed<()> {
         self.weights.set(self.weights.get() + weights);
-        require!(self.weights.get() <= MOST_WEIGHTS, "there are more than {MOST_WEIGHTS} weights");
+        require!(
+            self.weights.get() <= MOST_WEIGHTS,
+            "there are more than {MOST_WEIGHTS} weights: {EXPORT_LESS}"
+        );
         Ok(())
     }
 
@@ -66,7 +77,10 @@ impl Budget {
         self.spent.set(self.spent.get().saturating_add(values));
         let allowed =
             self.weights.get().saturating_mul(VALUES_FOR_A_WEIGHT).saturating_add(FREE_VALUES);
-        require!(self.spent.get() <= allowed, "its constants and tables exceed {allowed} values");
+        require!(
+            self.spent.get() <= allowed,
+            "its constants and tables exceed {allowed} values: {EXPORT_LESS}"
+        );
         Ok(())
     }
 }

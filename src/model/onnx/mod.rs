@@ -23,31 +23,67 @@ mod graph;
 mod input;
 mod layers;
 mod limits;
+mod metadata;
 mod moves;
 mod node;
+mod output;
 mod proto;
+mod tail;
 mod value;
 mod windows;
 
 pub(super) use export::export;
 pub(super) use file::File;
+pub use file::is_export;
 pub use input::Layout;
+pub(super) use tail::Tail;
 
-use super::Model;
 use super::kind::{Kind, Pool};
+use super::{Model, OnnxOptions};
 use crate::Shape;
 use crate::container::Parsed;
 
-/// The model for images of this shape. Where the channels might lie on either side, the right
-/// reading is the one that gives a convolution its image as it is.
-pub(super) fn import(file: &File, layout: Option<Layout>, images: Option<Shape>) -> Parsed<Model> {
+/// The model for images of this shape.
+pub(super) fn import(file: &File, options: &OnnxOptions, images: Option<Shape>) -> Parsed<Model> {
+    let outputs = output::candidates(&file.graph.output, options.output.as_deref())?;
+    let lowered = |output| lower(file, output, options.input_layout, images);
+    let mut model = lowered(outputs[0]);
+    // Logits beside their own softmax are no real choice.
+    let is_same = |other: Model| {
+        model.as_ref().is_ok_and(|it| {
+            (&it.architecture, &it.parameters) == (&other.architecture, &other.parameters)
+        })
+    };
+    require!(
+        outputs[1..].iter().all(|output| lowered(output).is_ok_and(is_same)),
+        "any of the outputs {} may hold the scores: name one with --output",
+        output::listed(&outputs)
+    );
+    if let Ok(Model { import: Some(import), class_names, run, .. }) = &mut model {
+        let metadata = &file.metadata;
+        import.budget = metadata.budget;
+        import.normalization = metadata.normalization.clone().or(import.normalization.take());
+        class_names.clone_from(&metadata.class_names);
+        run.clone_from(&metadata.run);
+    }
+    model
+}
+
+/// Where the channels might lie on either side, the right reading is the one that gives a
+/// convolution its image as it is.
+fn lower(
+    file: &File,
+    output: &str,
+    layout: Option<Layout>,
+    images: Option<Shape>,
+) -> Parsed<Model> {
     let (mut best, mut refusal, mut tied) = (None, None, false);
     for reading in file.input.readings(layout, images)? {
         let oddness = (!reading.is_picture(), !matches!(reading.shape.channels, 1 | 3));
         if best.as_ref().is_some_and(|(least, _)| *least < (false, oddness)) {
             continue;
         }
-        match graph::lower(file, &reading) {
+        match graph::lower(file, &reading, output) {
             Ok(model) => {
                 let strain = (!sees_image_as_it_is(&model), oddness);
                 tied = best.as_ref().is_some_and(|(least, _)| *least == strain);

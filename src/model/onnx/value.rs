@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::Tail;
 use crate::container::Parsed;
 
 #[derive(Clone)]
@@ -29,8 +30,10 @@ pub struct Flow {
     /// Where each of an image's values lies in that tensor, counted with channels first. It is a
     /// permutation, and `None` where it would change nothing.
     pub order: Option<Rc<[usize]>>,
-    /// The softmax that was peeled off it, and whether the graph now holds its logarithm.
-    pub peeled: Option<(String, bool)>,
+    /// What the graph has done to those values since, which no layer does.
+    pub tail: Tail,
+    /// The node from which on only the tail can grow.
+    pub tail_opener: Option<String>,
 }
 
 impl Value {
@@ -68,7 +71,7 @@ impl Constant {
 impl Flow {
     /// A tensor in its own order.
     pub fn plain(tensor: usize, dims: Vec<usize>) -> Self {
-        Self { tensor, dims, order: None, peeled: None }
+        Self { tensor, dims, order: None, tail: Tail::default(), tail_opener: None }
     }
 
     /// The same tensor in this order.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gibbon::Shape;
 use gibbon::kernel::Kernels;
-use gibbon::model::{Layout, Model};
+use gibbon::model::{Layout, Model, OnnxOptions};
 use gibbon::network::{Gradients, Mode, Network, Pass};
 use gibbon::reference::{Net, cross_entropy, relative_error, widen};
 use serde::Deserialize;
@@ -38,7 +38,8 @@ impl Case {
 
     pub fn load(&self, path: &Path) -> gibbon::Result<Model> {
         let layout = |last| if last { Layout::ChannelsLast } else { Layout::ChannelsFirst };
-        Model::load_for(path, self.channels_last.map(layout), || Ok(Some(self.shape)))
+        let options = OnnxOptions { input_layout: self.channels_last.map(layout), output: None };
+        Model::load_for(path, &options, || Ok(Some(self.shape)))
     }
 }
 

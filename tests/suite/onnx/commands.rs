@@ -32,19 +32,6 @@ fn an_export_predicts_as_its_model_does_with_the_normalisation_inside_or_outside
 }
 
 #[test]
-fn a_low_accuracy_names_the_likely_causes() -> Outcome {
-    let shell = Shell::with_model()?;
-    for (flags, warned) in [("--mean 0", false), ("--mean 5", true)] {
-        let finished = shell.command(&format!("predict model {IMAGES} {flags}")).assert().success();
-        let message = String::from_utf8_lossy(&finished.get_output().stderr);
-        for cause in ["normalisation", "pixel range", "channel order", "class order"] {
-            assert_eq!(message.contains(cause), warned, "{message}");
-        }
-    }
-    Ok(())
-}
-
-#[test]
 fn a_detector_holds_its_imported_model_and_its_epsilon() -> Outcome {
     let (shell, data) = (Shell::with_model()?, gibbon::data::Dataset::sample(Split::Train)?);
     let architecture = Architecture::new(&Description::open("mlp")?, Shape::new(1, 28, 28), 10)?;
@@ -52,7 +39,7 @@ fn a_detector_holds_its_imported_model_and_its_epsilon() -> Outcome {
     train(&kernels(), &architecture, &data, &training, &mut |_| {})?
         .model
         .save(shell.path("partner.onnx"))?;
-    shell.text("export model --out model.onnx")?;
+    std::fs::copy(fixture("cases/digits.onnx"), shell.path("model.onnx"))?;
     let fit = "detect fit model.onnx --std 0.9 --partner partner.onnx --data sample --limit 200 --out guard";
     shell.assert_fails(fit, 2, "give --epsilon");
     assert_eq!(

@@ -3,7 +3,7 @@
 use std::fs;
 
 use gibbon::Shape;
-use gibbon::model::{Architecture, Description, Model};
+use gibbon::model::{Architecture, Description, Layout, Model, OnnxOptions};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -93,10 +93,8 @@ fn a_random_network_comes_back_from_onnx_with_the_same_logits() -> Outcome {
             let (model, image) =
                 (Model::initial(&architecture, 1), random_data(shape, 1, 1).unwrap().images(0..1));
             model.export(&path)?;
-            let imported =
-                Model::load_for(&path, Some(gibbon::model::Layout::ChannelsFirst), || {
-                    Ok::<_, gibbon::Error>(None)
-                })?;
+            let options = OnnxOptions { input_layout: Some(Layout::ChannelsFirst), output: None };
+            let imported = Model::load_for(&path, &options, || Ok::<_, gibbon::Error>(None))?;
             // A logit of 1 keeps the error from being measured against a sum that cancelled.
             let [found, expected] =
                 [&imported, &model].map(|it| [&reference(it, &image)[0][..], &[1.0]].concat());

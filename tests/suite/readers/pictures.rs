@@ -137,7 +137,7 @@ fn class_folders_are_read_in_turns() -> Outcome {
 
     scratch.put("dog/9.png", "damaged");
     assert_refused(scratch.open("", &plain()), "9.png: not a readable PNG or JPEG");
-    let first = scratch.open("", &Options { most_pictures: Some(1), ..plain() })?;
+    let first = scratch.open("", &Options { limit: Some(1), ..plain() })?;
     assert_eq!((first.count(), first.classes()?), (1, 2));
     Ok(())
 }
@@ -187,6 +187,8 @@ fn a_flat_folder_has_labels_only_from_a_file() -> Outcome {
     let labelled = Options { labels: Some(scratch.put("labels", "4\n1\n")), ..plain() };
     assert_eq!(scratch.open("", &labelled)?.labels()?, [4, 1]);
     scratch.put("10.png", grey(0));
+    assert_refused(scratch.open("", &labelled), "3 images but 2 labels");
+    scratch.put("labels", "4\n1\n7\n");
     assert_refused(scratch.open("", &labelled), "pad the numbers");
     scratch.put("small/8.png", grey(0));
     assert_refused(scratch.open("", &plain()), "3 pictures lie here and 1 in subfolders");

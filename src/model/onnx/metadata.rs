@@ -1,0 +1,43 @@
+//! What gibbon records in an ONNX file, since a graph has no place for it.
+
+use serde::{Deserialize, Serialize};
+
+use super::proto::Entry;
+use crate::container::Parsed;
+use crate::model::{Budget, Model, Normalization};
+
+const KEY: &str = "gibbon";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Metadata {
+    pub class_names: Option<Vec<String>>,
+    pub budget: Option<Budget>,
+    pub normalization: Option<Normalization>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<serde_json::Value>,
+}
+
+impl Metadata {
+    pub fn of(model: &Model) -> Self {
+        Self {
+            class_names: model.class_names.clone(),
+            budget: model.budget(),
+            normalization: model.normalization(),
+            run: model.run.clone(),
+        }
+    }
+
+    pub fn entry(&self) -> Parsed<Entry> {
+        Ok(Entry { key: KEY.into(), value: serde_json::to_string(self)? })
+    }
+
+    /// Empty for a file that gibbon didn't write.
+    pub fn among(entries: &[Entry]) -> Parsed<Self> {
+        let Some(entry) = entries.iter().find(|entry| entry.key == KEY) else {
+            return Ok(Self::default());
+        };
+        serde_json::from_str(&entry.value)
+            .map_err(|cause| format!("its gibbon metadata is damaged ({cause})").into())
+    }
+}
