@@ -44,14 +44,15 @@ struct Tile {
     k_end: u32,
 }
 
-// A workgroup past the work gets a part past the last.
+// A workgroup past the work gets a part past the last. The tile decides loops that hold barriers, so
+// it comes from `uniforms` alone.
 fn tile_for(workgroup: u32) -> Tile {
     let across = (COLUMNS + TILE_COLUMNS - 1u) / TILE_COLUMNS;
-    let down = (args.rows + TILE_ROWS - 1u) / TILE_ROWS;
+    let down = (uniforms.rows + TILE_ROWS - 1u) / TILE_ROWS;
     group = workgroup / (across * down) % GROUPS;
     let part = workgroup / (across * down * GROUPS);
-    let k_start = part * args.part_depth;
-    let k_end = min(k_start + args.part_depth, depth());
+    let k_start = part * uniforms.part_depth;
+    let k_end = min(k_start + uniforms.part_depth, uniforms.depth);
     return Tile(workgroup / across % down * TILE_ROWS, workgroup % across * TILE_COLUMNS, part, k_start, k_end);
 }
 

@@ -24,6 +24,7 @@
 
 pub mod attack;
 pub mod bench;
+mod check;
 mod container;
 pub mod data;
 pub mod detect;

@@ -60,14 +60,15 @@ fn work(image: u32) {
     if invocation == 0u {
         shared_record = records[slot(image)];
     }
-    record = workgroupUniformLoad(&shared_record);
-    if record.finished != 0u {
+    let loaded = workgroupUniformLoad(&shared_record);
+    if loaded.finished != 0u {
         return;
     }
+    record = loaded;
     radius = args.radius;
     record.image = select(record.image, image, record.turns == 0u);
     advance(slot(image));
-    if record.finished != 0u {
+    if all_agree(record.finished != 0u) {
         {{ each_item }} {
             images[start + item] = vectors[at(BEST, item)];
         }

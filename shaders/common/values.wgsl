@@ -1,4 +1,5 @@
 // WIDTH neighbouring values move together: four where the sizes allow 16-byte accesses, else one.
+// Write `vec4(0.0)`, never `vec4f()`: beside `Values()`, naga's HLSL would define that zero twice.
 {% if WIDTH == 4 %}
 alias Values = vec4f;
 alias Words = vec4u;

@@ -14,7 +14,7 @@
 // The four classes with the largest logits, in order.
 fn leaders(start: u32) -> vec4u {
     var values = vec4(-3.4028234e38);
-    var classes = vec4u();
+    var classes = vec4(0u);
     for (var i = 0u; i < CLASSES; i++) {
         let value = logits[start + i];
         let passed = vec4(value) > values;

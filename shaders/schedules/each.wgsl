@@ -3,9 +3,9 @@
 {% include "common/values.wgsl" %}
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(place: Place) {
-    let invocation = place.invocation;
-    let item = (enter(place) * INVOCATIONS + invocation) * WIDTH;
+fn main({{ builtins }}) {
+    let invocation = local_index;
+    let item = (enter(workgroup) * INVOCATIONS + invocation) * WIDTH;
     if item < args.images * SIZE {
         work(item / SIZE, item % SIZE);
     }

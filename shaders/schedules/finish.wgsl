@@ -8,9 +8,9 @@ var<workgroup> subtotals: array<vec4f, 4u * INVOCATIONS>;
 {% endif %}
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(place: Place) {
-    let invocation = place.invocation;
-    let item = enter(place) * BLOCKS + invocation % BLOCKS;
+fn main({{ builtins }}) {
+    let invocation = local_index;
+    let item = enter(workgroup) * BLOCKS + invocation % BLOCKS;
     let helper = invocation / BLOCKS;
     let block = item % block_count();
     group = item / block_count();

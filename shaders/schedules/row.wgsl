@@ -2,13 +2,13 @@
 // The lanes lie along the columns, so none is idle, and each loads its own part of B.
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(place: Place) {
-    let tile = tile_for(enter(place));
-    if tile.part >= args.parts {
+fn main({{ builtins }}) {
+    let tile = tile_for(enter(workgroup));
+    if tile.part >= uniforms.parts {
         return;
     }
 {% for c in range(BLOCKS_ACROSS) %}
-    let column{{ c }} = 4u * (place.invocation + {{ c }}u * INVOCATIONS);
+    let column{{ c }} = 4u * (local_index + {{ c }}u * INVOCATIONS);
     var sums{{ c }} = mat4x4f();
 {% endfor %}
 

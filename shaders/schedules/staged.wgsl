@@ -37,10 +37,10 @@ fn source_{{ operand.name }}(n: u32) -> vec2u {
 {%- endcall %}
 {% endmacro %}
 @compute @workgroup_size(INVOCATIONS)
-fn main(place: Place) {
-    let invocation = place.invocation;
-    let tile = tile_for(enter(place));
-    if tile.part >= args.parts {
+fn main({{ builtins }}) {
+    let invocation = local_index;
+    let tile = tile_for(enter(workgroup));
+    if tile.part >= uniforms.parts {
         return;
     }
 {% block start %}{% endblock %}

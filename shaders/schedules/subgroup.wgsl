@@ -10,10 +10,10 @@
 {% set sharers = lanes // 4 if winners else lanes %}
 
 @compute @workgroup_size({{ lanes }})
-fn main(place: Place) {
-    let lane = place.invocation;
-    let tile = tile_for(enter(place));
-    if tile.part >= args.parts {
+fn main({{ builtins }}) {
+    let lane = local_index;
+    let tile = tile_for(enter(workgroup));
+    if tile.part >= uniforms.parts {
         return;
     }
     candidate = lane % 4u;

@@ -9,15 +9,29 @@ var<private> invocation: u32;
 // The image's first item in a buffer of `Values`.
 var<private> start: u32;
 var<workgroup> subtotals: array<vec4f, INVOCATIONS>;
+var<workgroup> decision: u32;
 
 @compute @workgroup_size(INVOCATIONS)
-fn main(place: Place) {
-    let image = enter(place);
-    if image < args.images {
-        invocation = place.invocation;
+fn main({{ builtins }}) {
+    let image = enter(workgroup);
+    if image < uniforms.images {
+        invocation = local_index;
         start = slot(image) * ITEMS;
         work(image);
     }
+}
+
+// A value that all invocations have worked out alike, in a form that the compiler knows to be so.
+// Only such a value may decide whether a barrier is reached.
+fn agreed(value: u32) -> u32 {
+    if invocation == 0u {
+        decision = value;
+    }
+    return workgroupUniformLoad(&decision);
+}
+
+fn all_agree(condition: bool) -> bool {
+    return agreed(u32(condition)) != 0u;
 }
 
 fn inner(a: Values, b: Values) -> f32 {

@@ -33,7 +33,7 @@ fn advance(row: u32) {
             vectors[at(STEP, item)] = gap / steepness * {{ "" if euclidean else "sign" }}(usable_slope(item));
         }
     }
-    if args.phase + 1u == args.phases {
+    if uniforms.phase + 1u == uniforms.phases {
         let fooled = scores[row].y > args.enough;
         judge(fooled, scores[row].y);
         finish_if(fooled);

@@ -35,7 +35,7 @@ fn partner(other: vec4f) -> vec4f {
 }
 
 fn advance(row: u32) {
-    if args.phase == 0u {
+    if uniforms.phase == 0u {
         {{ each_item }} {
             vectors[at(GOAL_SLOPE, item)] = gradient[start + item];
         }

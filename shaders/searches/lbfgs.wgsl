@@ -59,7 +59,7 @@ fn pair(number: u32, item: u32, lambda: f32) -> Pair {
 
 // The two-loop recursion. Returns the squared length of the gradient over the free elements.
 fn find_direction(lambda: f32, pairs: u32) -> f32 {
-    var own = vec4f();
+    var own = vec4(0.0);
     {{ each_item }} {
         let slope = full_slope(item, lambda);
         let free = freedom(item, vectors[at(POINT, item)], -slope);
@@ -74,9 +74,9 @@ fn find_direction(lambda: f32, pairs: u32) -> f32 {
     var scaled = false;
     var alphas: array<f32, HISTORY>;
     var rhos: array<f32, HISTORY>;
-    let count = min(pairs, HISTORY);
+    let count = agreed(min(pairs, HISTORY));
     for (var age = 0u; age < count; age++) {
-        own = vec4f();
+        own = vec4(0.0);
         {{ each_item }} {
             let p = pair(pairs - 1u - age, item, lambda);
             own += vec4(inner(p.s, vectors[at(DIRECTION, item)]), inner(p.s, p.y), inner(p.y, p.y), inner(p.s, p.s));
@@ -96,7 +96,7 @@ fn find_direction(lambda: f32, pairs: u32) -> f32 {
         vectors[at(DIRECTION, item)] *= scale;
     }
     for (var turn = count; turn > 0u; turn--) {
-        own = vec4f();
+        own = vec4(0.0);
         {{ each_item }} {
             own.x += inner(pair(pairs - turn, item, lambda).y, vectors[at(DIRECTION, item)]);
         }
@@ -109,7 +109,7 @@ fn find_direction(lambda: f32, pairs: u32) -> f32 {
 }
 
 fn advance(row: u32) {
-    var own = vec4f();
+    var own = vec4(0.0);
     if invocation == 0u {
 {% for name in ["losses", "second_losses"] if name in bind %}
         own[{{ loop.index0 + 2 }}] = {{ name }}[row];
@@ -178,7 +178,7 @@ fn advance(row: u32) {
     // A direction that fails at a thousandth of its length came from a misleading history.
     let lost = !accepted & (search.step < 1e-3);
     search.pairs = select(search.pairs, 0u, lost);
-    if accepted | lost {
+    if all_agree(accepted | lost) {
         search.step = 1.0;
         if find_direction(search.lambda, search.pairs) == 0.0 {
             search.stalls = STALLS_TO_FINISH;

@@ -86,7 +86,7 @@ fn redraw() {
     let side = current_side();
     let corner = random_corner(0u, side);
     let donor = random_corner(1u, side);
-    var own = vec4f();
+    var own = vec4(0.0);
     {{ each_item }} {
         let place = elements_of(item);
         let inside = within(place, corner, side);
@@ -154,7 +154,7 @@ fn advance(row: u32) {
     judge(margin > args.enough, select(margin, -3.4e38, first));
     finish_if(margin > args.stop_at);
     key = absorb(random_key(record.image), record.turns);
-    if first {
+    if all_agree(first) {
         begin();
     } else {
         redraw();

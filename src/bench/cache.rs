@@ -3,17 +3,12 @@
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-use sha2::{Digest, Sha256};
-
 use crate::gpu::Adapter;
 use crate::kernel::Tuning;
 use crate::{Error, Result, file};
 
-/// A new driver or release starts afresh, since other variants may win there.
 fn path(adapter: &Adapter) -> Result<PathBuf> {
-    let Adapter { name, backend, driver, .. } = adapter;
-    let hash = Sha256::digest([name, backend, driver, env!("CARGO_PKG_VERSION")].join("\n"));
-    Ok(file::cache()?.join(format!("tuning-{}.json", hex::encode(&hash[..8]))))
+    Ok(file::cache()?.join(format!("tuning-{}.json", adapter.cache_key())))
 }
 
 /// The adapter's saved tuning, which is empty if it was never tuned.

@@ -1,8 +1,8 @@
 //! The one table of kernel cases, which the tests, `verify` and the benchmarks share.
 
-use super::trials::{Fusion, SearchTrial, Trial, Unweighted};
 use crate::Shape;
-use crate::kernel::{Batch, Kernels, Loss, Noise, Squeezer, Tiling};
+use crate::check::{Fusion, Trial, Unweighted};
+use crate::kernel::{Batch, Kernels, Limits, Loss, Noise, Squeezer, Step, Tiling};
 use crate::model::{Averaging, Convolution, Curve, Norm, Pooling, Window};
 
 const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
@@ -60,7 +60,7 @@ pub fn timed() -> Vec<Case> {
         (Shape::new(1, 28, 28), Shape::new(32, 14, 14), Shape::new(64, 7, 7));
     let (hidden, pooling) =
         (Convolution::dense(second.size(), 1024), Pooling::halving(Shape::new(32, 28, 28)));
-    let size = image.size();
+    let limits = Limits { size: image.size(), norm: Norm::Linf, clip: true, region: false };
     let mut cases = [
         layer("conv1", batch, same(image, 32, 5), POOLED, (image, PLAIN)),
         layer("conv2", batch, same(first, 64, 5), POOLED, (first, POOLED)),
@@ -82,22 +82,30 @@ pub fn timed() -> Vec<Case> {
             Trial::Activate { size: 1024, add: false, fusion: DROPPED },
         ),
         case("relu and dropout gradient", batch, Trial::SendBack(Shape::flat(1024), DROPPED)),
-        case(
-            "cross-entropy",
-            batch,
-            Trial::Loss { classes: 10, spread: 5.0, loss: Some(Loss::CrossEntropy) },
-        ),
-        case("adam", batch, Trial::Adam(hidden.parameter_count())),
-        case("sign noise", batch, Trial::Noise { size, noise: Noise::Signs, clip: true }),
-        case("fgsm step", batch, Trial::Ascend { size, stop: false, clip: true, descend: false }),
     ]);
+    let steps = [
+        ("cross-entropy", Step::Loss { classes: 10, loss: Some(Loss::CrossEntropy) }),
+        ("adam", Step::Adam(hidden.parameter_count())),
+        ("sign noise", Step::Noise { limits, noise: Noise::Signs, numbered: false }),
+        ("fgsm step", Step::Ascend { limits, stop: false, descend: false }),
+    ];
+    cases.extend(steps.map(|(name, step)| case(name, batch, Trial::Step(step))));
     cases
 }
 
 /// Every case for a schedule: the timed ones, awkward sizes, and each of its tilings.
 pub fn all(kernels: &Kernels) -> Vec<Case> {
-    [timed(), products(), limits(), others(), unweighted(), tilings(kernels), winners(kernels)]
-        .concat()
+    [
+        timed(),
+        products(),
+        limits(),
+        others(),
+        steps(),
+        unweighted(),
+        tilings(kernels),
+        winners(kernels),
+    ]
+    .concat()
 }
 
 fn products() -> Vec<Case> {
@@ -154,7 +162,7 @@ fn others() -> Vec<Case> {
         input: Shape::new(8, 7, 9),
         window: Window::square(3).with_stride(2).with_padding(1),
     };
-    let colour = Shape::new(3, 5, 4);
+    let saturated = |classes, spread, loss| Trial::SaturatedLoss { classes, spread, loss };
     let leftover = Pooling::halving(Shape::new(3, 7, 5));
     let table = [
         ("overlapping max-pool", Trial::MaxPool(overlapping, DROPPED)),
@@ -168,50 +176,67 @@ fn others() -> Vec<Case> {
         ),
         ("add and relu", Trial::Activate { size: 40, add: true, fusion: RELU }),
         ("fused pool gradient", Trial::SendBack(Shape::new(3, 2, 6), EVERYTHING)),
-        (
-            "cross-entropy of 2 classes",
-            Trial::Loss { classes: 2, spread: 3.0, loss: Some(Loss::CrossEntropy) },
-        ),
-        (
-            "saturated cross-entropy",
-            Trial::Loss { classes: 101, spread: 3000.0, loss: Some(Loss::CrossEntropy) },
-        ),
-        ("margins", Trial::Loss { classes: 10, spread: 5.0, loss: None }),
-        ("saturated margins", Trial::Loss { classes: 3, spread: 3000.0, loss: None }),
-        ("log-odds", Trial::Loss { classes: 10, spread: 50.0, loss: Some(Loss::LogOdds) }),
-        ("targeted pgd step", Trial::Ascend { size: 40, stop: true, clip: true, descend: true }),
-        ("l-bfgs", Trial::Search(SearchTrial::Lbfgs { region: false }, Shape::flat(784))),
-        ("l-bfgs in a region", Trial::Search(SearchTrial::Lbfgs { region: true }, Shape::flat(37))),
-        ("apgd", Trial::Search(SearchTrial::Apgd(Norm::Linf), colour)),
-        ("apgd in L2", Trial::Search(SearchTrial::Apgd(Norm::L2), Shape::flat(37))),
-        ("square", Trial::Search(SearchTrial::Square, Shape::new(1, 3, 4))),
-        ("deepfool", Trial::Search(SearchTrial::DeepFool, colour)),
-        ("ratio loss", Trial::Search(SearchTrial::Ratio, colour)),
-        ("divergence", Trial::Search(SearchTrial::Divergence, colour)),
-        (
-            "1-bit squeeze",
-            Trial::Squeeze { shape: colour, squeezer: Squeezer::Bits(1), soft: false },
-        ),
-        (
-            "soft 3-bit squeeze",
-            Trial::Squeeze { shape: colour, squeezer: Squeezer::Bits(3), soft: true },
-        ),
-        ("2-bit squeeze gradient", Trial::SqueezeGradient(colour, Squeezer::Bits(2))),
-        (
-            "median squeeze",
-            Trial::Squeeze { shape: colour, squeezer: Squeezer::Median, soft: false },
-        ),
-        ("median squeeze gradient", Trial::SqueezeGradient(colour, Squeezer::Median)),
-        ("odd adam", Trial::Adam(1001)),
-        ("unclipped sign noise", Trial::Noise { size: 37, noise: Noise::Signs, clip: false }),
-        ("random start", Trial::Noise { size: 40, noise: Noise::Uniform, clip: true }),
-        ("pgd step", Trial::Ascend { size: 40, stop: true, clip: true, descend: false }),
-        ("unclipped step", Trial::Ascend { size: 37, stop: false, clip: false, descend: false }),
-        ("gather bytes", Trial::Gather { size: 40, bytes: true }),
-        ("gather odd bytes", Trial::Gather { size: 37, bytes: true }),
-        ("gather floats", Trial::Gather { size: 40, bytes: false }),
+        ("saturated cross-entropy", saturated(101, 3000.0, Some(Loss::CrossEntropy))),
+        ("saturated margins", saturated(3, 3000.0, None)),
+        ("log-odds", saturated(10, 50.0, Some(Loss::LogOdds))),
     ];
     table.map(|(name, trial)| case(name, AWKWARD, trial)).into()
+}
+
+fn steps() -> Vec<Case> {
+    let shape = Shape::new(3, 5, 4);
+    let usual = Limits { size: 40, norm: Norm::Linf, clip: true, region: false };
+    let unclipped = Limits { size: 37, clip: false, ..usual };
+    let (confined, euclidean) =
+        (Limits { region: true, ..usual }, Limits { norm: Norm::L2, ..unclipped });
+    let confined_euclidean = Limits { norm: Norm::L2, ..confined };
+    let noise = |limits, noise, numbered| Step::Noise { limits, noise, numbered };
+    let ascend = |limits, stop, descend| Step::Ascend { limits, stop, descend };
+    let objective = |name, classes, gradient| Step::Objective { name, classes, gradient };
+    let squeeze = |squeezer, soft| Step::Squeeze { shape, squeezer, soft };
+    let table = [
+        ("cross-entropy of 2 classes", Step::Loss { classes: 2, loss: Some(Loss::CrossEntropy) }),
+        ("margins", Step::Loss { classes: 10, loss: None }),
+        ("log-odds objective", objective("log-odds", 7, true)),
+        ("margin objective", objective("margin", 7, false)),
+        ("lead objective", objective("lead", 7, true)),
+        ("ratio loss", objective("ratio", 7, true)),
+        ("ratio loss of 3 classes", objective("ratio", 3, true)),
+        ("label's logit", objective("label", 7, true)),
+        ("other logits", objective("others", 7, true)),
+        ("divergence", Step::Divergence { classes: 7, weighted: true }),
+        ("direction of the divergence", Step::Divergence { classes: 7, weighted: false }),
+        ("unclipped sign noise", noise(unclipped, Noise::Signs, false)),
+        ("random start", noise(usual, Noise::Uniform, false)),
+        ("random start in a region", noise(confined, Noise::Uniform, true)),
+        ("random start in L2", noise(euclidean, Noise::Uniform, false)),
+        ("random start in L2 in a region", noise(confined_euclidean, Noise::Uniform, true)),
+        ("pgd step", ascend(usual, true, false)),
+        ("targeted pgd step in a region", ascend(confined, true, true)),
+        ("unclipped step", ascend(unclipped, false, false)),
+        ("step in L2", ascend(euclidean, false, false)),
+        ("targeted step in L2 in a region", ascend(confined_euclidean, true, true)),
+        ("l-bfgs", Step::Lbfgs { region: false }),
+        ("l-bfgs in a region", Step::Lbfgs { region: true }),
+        ("apgd", Step::Apgd(usual)),
+        ("apgd in L2", Step::Apgd(euclidean)),
+        ("apgd in L2 in a region", Step::Apgd(confined_euclidean)),
+        ("square", Step::Square),
+        ("deepfool", Step::DeepFool),
+        ("1-bit squeeze", squeeze(Squeezer::Bits(1), false)),
+        ("soft 3-bit squeeze", squeeze(Squeezer::Bits(3), true)),
+        ("median squeeze", squeeze(Squeezer::Median, false)),
+        ("2-bit squeeze gradient", Step::SqueezeGradient(shape, Squeezer::Bits(2))),
+        ("median squeeze gradient", Step::SqueezeGradient(shape, Squeezer::Median)),
+        ("odd adam", Step::Adam(1001)),
+        ("gather bytes", Step::Gather { size: 40, bytes: true }),
+        ("gather odd bytes", Step::Gather { size: 37, bytes: true }),
+        ("gather floats", Step::Gather { size: 40, bytes: false }),
+        ("schedule", Step::LookUp),
+        ("tick", Step::Tick),
+        ("swap rows", Step::SwapRows),
+    ];
+    table.map(|(name, step)| case(name, AWKWARD, Trial::Step(step))).into()
 }
 
 fn unweighted() -> Vec<Case> {

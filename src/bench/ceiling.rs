@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::Result;
-use crate::gpu::{Dispatch, DispatchTime};
+use crate::gpu::{Dispatch, DispatchTime, Plan};
 use crate::kernel::{Batch, Kernels, Output};
 use crate::model::Convolution;
 
@@ -22,6 +22,19 @@ pub struct Ceiling {
     pub gigabytes_per_second: f64,
 }
 
+/// Chains of multiply-adds on registers.
+pub(super) fn multiply_adds(kernels: &Kernels, invocations: usize) -> Result<Plan> {
+    let chains = Dispatch::new("ceiling", "ops/ceiling.wgsl")
+        .constant("CHAINS", CHAINS)
+        .constant("UNROLLED", UNROLLED)
+        .count("turns", TURNS)
+        .number("factor", 0.999)
+        .number("addend", 0.1)
+        .writes("output", &kernels.gpu().zeros(invocations)?, invocations)
+        .flops((invocations * CHAINS * UNROLLED * TURNS * 8) as u64);
+    kernels.for_each(chains, Batch::of(invocations), 1, 1)
+}
+
 impl Ceiling {
     /// Measures each limit for about `budget`.
     pub fn measure(kernels: &Kernels, budget: Duration) -> Result<Self> {
@@ -30,17 +43,8 @@ impl Ceiling {
         let values: Vec<_> = (0..side * side).map(|index| (index % 251) as f32 / 251.0).collect();
         let (input, output) = (gpu.upload(&values)?, Output::plain(&gpu.zeros(values.len())?));
 
-        let invocations = side * side / 32;
-        let chains = Dispatch::new("ceiling", "ops/ceiling.wgsl")
-            .constant("CHAINS", CHAINS)
-            .constant("UNROLLED", UNROLLED)
-            .count("turns", TURNS)
-            .number("factor", 0.999)
-            .number("addend", 0.1)
-            .writes("output", &output.values, invocations)
-            .flops((invocations * CHAINS * UNROLLED * TURNS * 8) as u64);
         let plans = [
-            kernels.for_each(chains, Batch::of(invocations), 1, 1)?,
+            multiply_adds(kernels, side * side / 32)?,
             kernels.convolve(
                 &Convolution::matmul(side, side),
                 Batch::of(side),

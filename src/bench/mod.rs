@@ -3,19 +3,21 @@
 pub mod cache;
 pub mod cases;
 mod ceiling;
-mod rig;
-mod trials;
 mod tune;
+mod variants;
 pub mod workloads;
 
 use std::time::Duration;
 
 pub use cases::Case;
 pub use ceiling::Ceiling;
-use rig::Rig;
+
 use serde::Serialize;
 pub use tune::{Finding, tune};
 
+pub use variants::shader_variants;
+
+use crate::check::Rig;
 use crate::error::ensure;
 use crate::gpu::{Gpu, Plan};
 use crate::kernel::{Kernels, Schedule};
@@ -72,11 +74,15 @@ impl Case {
         Ok(KernelTime { name, seconds, gflops, reference_seconds })
     }
 
-    fn run(&self, kernels: &Kernels) -> Result<(Check, Plan, f64)> {
+    fn prepare(&self, kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
         let kernels =
             self.tiling.map_or_else(|| kernels.clone(), |tiling| kernels.with_tiling(tiling));
+        self.trial.prepare(&kernels, rig)
+    }
+
+    fn run(&self, kernels: &Kernels) -> Result<(Check, Plan, f64)> {
         let mut rig = Rig::new(kernels.gpu(), self.batch);
-        let plan = self.trial.prepare(&kernels, &mut rig)?;
+        let plan = self.prepare(kernels, &mut rig)?;
         plan.run()?;
         let (name, schedule, error) =
             (self.name.clone(), kernels.schedule().to_string(), rig.error()?);

@@ -139,7 +139,8 @@ impl Workload {
             "{} needs {needed} images, but the data has {held}",
             self.name()
         );
-        let network = Network::new(kernels, &subject.model)?;
+        // A workload has a check of its own, and the tuner must see only the workload's products.
+        let network = Network::new(&kernels.without_self_check(), &subject.model)?;
         let method = match self.task {
             Task::Standard => Method::Standard,
             Task::Mixed => Method::Mixed,

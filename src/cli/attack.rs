@@ -20,7 +20,7 @@ use serde::Serialize;
 use crate::console::{Meter, ModelName, Row, Setup, note, print};
 use crate::flags::{Data, Global};
 use crate::model::{ModelFile, Subject};
-use crate::outputs::{Kind, Outputs, PictureFolder};
+use crate::outputs::{Collection, Contents, Kind, Outputs, picture_name};
 use crate::threat::Threat;
 
 const PICTURED_IMAGES: usize = 12;
@@ -129,7 +129,9 @@ impl AttackCommand {
         let outcomes = outcomes(&network, data, &crafted, &mut observer)?;
         drop(observer);
         let files = match folder {
-            Some(folder) => folder.fill(&crafted.images)?,
+            Some(folder) => folder.fill((0..data.count()).map(|image| {
+                Ok((picture_name(image, data.count()), picture::single(&crafted.images, image)?))
+            }))?,
             None => self.save_archive(data, &crafted, &outcomes).map(|()| Vec::new())?,
         };
         if let Some(path) = &self.picture {
@@ -231,7 +233,7 @@ impl AttackCommand {
     }
 
     /// The guard, which must outlive the run, and the folder if the images go into PNG files.
-    fn claim_outputs(&self) -> Result<(Outputs, Option<PictureFolder>)> {
+    fn claim_outputs(&self) -> Result<(Outputs, Option<Collection>)> {
         let mask = self.region.as_ref().filter(|_| self.named_region().is_none());
         let others = [Some(&self.file.model), self.threat.source.as_ref(), mask];
         let mut outputs = Outputs::apart_from(
@@ -248,7 +250,8 @@ impl AttackCommand {
             outputs.folder(&self.out)?;
         }
         self.picture.iter().try_for_each(|path| outputs.file(path, Kind::Overview))?;
-        let folder = (!is_archive).then(|| outputs.pictures(&self.out)).transpose()?;
+        let folder =
+            (!is_archive).then(|| outputs.collection(&self.out, Contents::Pictures)).transpose()?;
         Ok((outputs, folder))
     }
 

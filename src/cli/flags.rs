@@ -41,14 +41,15 @@ impl Global {
     pub fn untuned_kernels(&self) -> Result<Kernels> {
         let mut gpu = Gpu::open(self.adapter.as_deref())?;
         if let Ok(folder) = gibbon::file::cache() {
-            gpu = gpu.with_pipeline_cache(&folder);
+            gpu = gpu.with_pipeline_cache(&folder).with_check_cache(&folder);
         }
+        gpu.adapter().advice().into_iter().for_each(|advice| note(format!("note: {advice}")));
         Ok(Kernels::new(self.opened.get_or_init(|| gpu)))
     }
 
-    /// Keeps this run's compiled shaders for the next. A cache that can't be written only costs time.
+    /// Keeps this run's compiled and checked shaders for the next. A cache that can't be written only costs time.
     pub fn keep_shaders(&self) {
-        _ = self.opened.get().map(Gpu::save_pipeline_cache);
+        _ = self.opened.get().map(|gpu| [gpu.save_pipeline_cache(), gpu.save_check_cache()]);
     }
 }
 

@@ -3,6 +3,7 @@
 // Those macros panic on a closed pipe. `console` has what to use instead.
 #![deny(clippy::print_stdout, clippy::print_stderr)]
 
+mod adapters;
 mod attack;
 mod bench;
 mod console;
@@ -13,7 +14,7 @@ mod eval;
 mod export;
 mod flags;
 mod interrupt;
-mod machine;
+
 mod model;
 mod outputs;
 mod predict;
@@ -22,6 +23,7 @@ mod sweep;
 mod threat;
 mod train;
 mod tune;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -78,7 +80,8 @@ enum Command {
     /// List the GPUs, best first
     Adapters,
     /// Check every kernel against the CPU reference
-    Verify,
+    #[command(after_help = examples(&["verify", "verify --shaders shaders-for-review"]))]
+    Verify(verify::Verify),
     /// Check, then time, the kernels and whole steps
     #[command(after_help = examples(&["bench --only mixed-50 --profile"]))]
     Bench(bench::Bench),
@@ -127,15 +130,15 @@ fn main() -> ExitCode {
         Command::Sweep(sweep) => sweep.run(&global),
         Command::Export(export) => export.run(&global),
         Command::Completions { shell } => print_completions(shell),
-        Command::Adapters => machine::adapters(&global),
-        Command::Verify => machine::verify(&global),
+        Command::Adapters => adapters::run(&global),
+        Command::Verify(verify) => verify.run(&global),
         Command::Tune(tune) => tune.run(&global),
         Command::Bench(bench) => bench.run(&global),
     };
-    let Err(error) = outcome else {
+    if outcome.as_ref().err().is_none_or(|error| error.is::<eval::GateMissed>()) {
         global.keep_shaders();
-        return ExitCode::SUCCESS;
-    };
+    }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
     console::note(format!("error: {error:#}"));
     let usage = matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_)));
     ExitCode::from(if error.is::<eval::GateMissed>() { 3 } else { 1 + u8::from(usage) })

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
+use ureq::tls::{RootCerts, TlsConfig};
 
 use super::limits::Unpacked;
 use super::{Split, idx};
@@ -111,14 +112,18 @@ fn mirrors(variable: &str, public: &str) -> Vec<String> {
 }
 
 fn get(url: &str, checksum: &str) -> Result<Vec<u8>, Box<dyn StdError>> {
-    let request = ureq::get(url)
-        .config()
+    // Behind a company's proxy, only the system knows the certificate that signs everything.
+    let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
+    let agent = ureq::Agent::config_builder()
+        .tls_config(tls)
         .timeout_resolve(Some(Duration::from_secs(15)))
         .timeout_connect(Some(Duration::from_secs(15)))
         .timeout_recv_response(Some(Duration::from_secs(30)))
         .timeout_recv_body(Some(Duration::from_secs(600)))
-        .build();
-    let bytes = request.call()?.body_mut().with_config().limit(LARGEST_FILE).read_to_vec()?;
+        .build()
+        .new_agent();
+    let bytes =
+        agent.get(url).call()?.body_mut().with_config().limit(LARGEST_FILE).read_to_vec()?;
     let mut content = Vec::new();
     Unpacked::new(&bytes[..])?.take(LARGEST_FILE).read_to_end(&mut content)?;
     if hex::encode(Sha256::digest(&content)) != checksum {

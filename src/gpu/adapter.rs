@@ -3,7 +3,8 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use wgpu::{DeviceType, Features};
+use sha2::{Digest, Sha256};
+use wgpu::{Backends, DeviceType, Dx12Compiler, Features};
 
 use crate::error::ensure;
 use crate::{Error, Result};
@@ -19,6 +20,43 @@ pub struct Adapter {
     pub driver: String,
     /// Whether the CPU does the work.
     pub software: bool,
+    /// What compiles its shaders under DX12, where gibbon opened it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hlsl_compiler: Option<HlslCompiler>,
+}
+
+/// One of Microsoft's two compilers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum HlslCompiler {
+    /// The old one, which comes with Windows.
+    Fxc,
+    /// The current one, in `dxcompiler.dll`.
+    Dxc,
+}
+
+impl Adapter {
+    /// What a user of this adapter can do to make it faster, if anything.
+    pub fn advice(&self) -> Option<&'static str> {
+        (self.hlsl_compiler == Some(HlslCompiler::Fxc)).then_some(
+            "DX12 is compiling shaders with FXC, which is slow. For DXC, put dxcompiler.dll from \
+             https://github.com/microsoft/DirectXShaderCompiler/releases beside the program",
+        )
+    }
+
+    /// A name for its files in the cache. A new driver, compiler or release starts afresh.
+    pub(crate) fn cache_key(&self) -> String {
+        let parts = [&self.name, &self.api(), &self.driver, env!("CARGO_PKG_VERSION")];
+        hex::encode(&Sha256::digest(parts.join("\n"))[..8])
+    }
+
+    fn api(&self) -> String {
+        match self.hlsl_compiler {
+            None => self.backend.clone(),
+            Some(HlslCompiler::Fxc) => format!("{} with FXC", self.backend),
+            Some(HlslCompiler::Dxc) => format!("{} with DXC", self.backend),
+        }
+    }
 }
 
 impl From<wgpu::AdapterInfo> for Adapter {
@@ -28,6 +66,7 @@ impl From<wgpu::AdapterInfo> for Adapter {
             backend: info.backend.to_string(),
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
             software: info.device_type == DeviceType::Cpu,
+            hlsl_compiler: None,
         }
     }
 }
@@ -35,7 +74,7 @@ impl From<wgpu::AdapterInfo> for Adapter {
 impl fmt::Display for Adapter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kind = if self.software { "software adapter" } else { "GPU" };
-        write!(f, "{} ({kind}, {})", self.name, self.backend)
+        write!(f, "{} ({kind}, {})", self.name, self.api())
     }
 }
 
@@ -62,12 +101,12 @@ pub unsafe fn prepare_environment() {
 
 /// Every adapter on this machine, best first.
 pub fn adapters() -> Result<Vec<Adapter>> {
-    Ok(ranked()?.iter().map(|adapter| adapter.get_info().into()).collect())
+    Ok(ranked()?.into_iter().map(|(_, described)| described).collect())
 }
 
-pub(super) fn select(wanted: Option<&str>) -> Result<wgpu::Adapter> {
+pub(super) fn select(wanted: Option<&str>) -> Result<(wgpu::Adapter, Adapter)> {
     let mut found = ranked()?;
-    let described: Vec<_> = found.iter().map(|a| Adapter::from(a.get_info()).to_string()).collect();
+    let described: Vec<_> = found.iter().map(|(_, described)| described.to_string()).collect();
     let index = wanted.map_or(Ok(0), |wanted| position(&described, wanted))?;
     Ok(found.swap_remove(index))
 }
@@ -107,25 +146,78 @@ fn position(described: &[String], wanted: &str) -> Result<usize> {
     Ok(index)
 }
 
-fn ranked() -> Result<Vec<wgpu::Adapter>> {
+/// The adapters of these back ends, unless the environment leaves them out.
+fn enumerate(backends: Backends, compiler: Dx12Compiler) -> Vec<wgpu::Adapter> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
     descriptor.flags = wgpu::InstanceFlags::empty();
-    let descriptor = descriptor.with_env();
-    let backends = descriptor.backends;
-    let instance = wgpu::Instance::new(descriptor);
-    let mut found = pollster::block_on(instance.enumerate_adapters(backends));
+    let mut descriptor = descriptor.with_env();
+    descriptor.backends &= backends;
+    descriptor.backend_options.dx12.shader_compiler = compiler;
+    pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends))
+}
+
+/// wgpu would make the same choice, but wouldn't say which it made.
+fn hlsl_compiler() -> Dx12Compiler {
+    let dxc = Dx12Compiler::default_dynamic_dxc();
+    match Dx12Compiler::from_env().unwrap_or_default() {
+        Dx12Compiler::Auto if enumerate(Backends::DX12, dxc.clone()).is_empty() => {
+            Dx12Compiler::Fxc
+        }
+        Dx12Compiler::Auto => dxc,
+        chosen => chosen,
+    }
+}
+
+fn describe(info: wgpu::AdapterInfo, compiler: &Dx12Compiler) -> Adapter {
+    let compiler =
+        if *compiler == Dx12Compiler::Fxc { HlslCompiler::Fxc } else { HlslCompiler::Dxc };
+    Adapter {
+        hlsl_compiler: (info.backend == wgpu::Backend::Dx12).then_some(compiler),
+        ..info.into()
+    }
+}
+
+fn ranked() -> Result<Vec<(wgpu::Adapter, Adapter)>> {
+    let compiler = hlsl_compiler();
+    let mut found =
+        enumerate(Backends::VULKAN | Backends::METAL | Backends::DX12, compiler.clone());
     found.sort_by_key(|adapter| match adapter.get_info().device_type {
         DeviceType::DiscreteGpu => 0,
         DeviceType::IntegratedGpu => 1,
         DeviceType::VirtualGpu | DeviceType::Other => 2,
         DeviceType::Cpu => 3,
     });
-    if found.is_empty() { Err(Error::NoAdapter) } else { Ok(found) }
+    let described: Vec<_> = found.iter().map(|it| describe(it.get_info(), &compiler)).collect();
+    if found.is_empty() {
+        Err(Error::NoAdapter)
+    } else {
+        Ok(found.into_iter().zip(described).collect())
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::position;
+    use super::*;
+
+    #[test]
+    fn under_dx12_the_compiler_is_named_and_fxc_comes_with_advice() -> Result<()> {
+        let under = |backend, compiler| {
+            select(None)
+                .map(|(it, _)| describe(wgpu::AdapterInfo { backend, ..it.get_info() }, &compiler))
+        };
+        let fxc = under(wgpu::Backend::Dx12, Dx12Compiler::Fxc)?;
+        let dxc = under(wgpu::Backend::Dx12, Dx12Compiler::default_dynamic_dxc())?;
+        assert!(
+            fxc.to_string().ends_with("dx12 with FXC)")
+                && dxc.to_string().ends_with("dx12 with DXC)")
+        );
+        assert!(
+            fxc.advice().is_some_and(|it| it.contains("dxcompiler.dll")) && dxc.advice().is_none()
+        );
+        assert_ne!(fxc.cache_key(), dxc.cache_key());
+        assert_eq!(under(wgpu::Backend::Vulkan, Dx12Compiler::Fxc)?.advice(), None);
+        Ok(())
+    }
 
     #[test]
     fn an_adapter_is_found_by_index_or_by_part_of_its_name() {

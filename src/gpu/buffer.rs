@@ -41,6 +41,10 @@ impl Buffer {
         Self { kept: Some(Arc::default()), ..self }
     }
 
+    fn mapped_values<T: Pod>(&self) -> Result<Vec<T>> {
+        Ok(bytemuck::pod_collect_to_vec(&self.raw.get_mapped_range(..).map_err(device_error)?))
+    }
+
     pub(super) fn may_change(&self) {
         self.kept.iter().for_each(|kept| kept.spoil());
     }
@@ -85,6 +89,8 @@ impl Gpu {
         ensure!(end <= size, Mismatch, "write: {end} values don't fit a buffer of {size}");
         buffer.may_change();
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
+        let mut tally = self.tally();
+        tally.has_uploads = true;
         self.queue.write_buffer(&buffer.raw, offset as u64 * 4, words);
         if !tail.is_empty() {
             let mut last = [0; 4];
@@ -99,23 +105,23 @@ impl Gpu {
         Ok(self.read_all(&[buffer])?.swap_remove(0))
     }
 
-    /// The same for several buffers, with one wait.
+    /// Like [`Gpu::read`] for several buffers, with one wait.
     pub(crate) fn read_all<T: Pod>(&self, buffers: &[&Buffer]) -> Result<Vec<Vec<T>>> {
-        let mut encoder = self.device.create_command_encoder(&Default::default());
-        let mut copies = Vec::new();
-        for buffer in buffers {
-            let copy = self.allocate(buffer.size(), Usages::MAP_READ | Usages::COPY_DST)?.raw;
-            encoder.copy_buffer_to_buffer(&buffer.raw, 0, &copy, 0, copy.size());
-            copies.push(copy);
-        }
-        self.queue.submit([encoder.finish()]);
+        // The ledger comes last, so that it also vouches for the copies before it.
+        let sources = [buffers, &[self.ledger()?]].concat();
+        let readable =
+            |source: &&Buffer| self.allocate(source.size(), Usages::MAP_READ | Usages::COPY_DST);
+        let copies = sources.iter().map(readable).collect::<Result<Vec<_>>>()?;
+        let submitted = self.submit(&[], |encoder| {
+            for (source, copy) in sources.iter().zip(&copies) {
+                encoder.copy_buffer_to_buffer(&source.raw, 0, &copy.raw, 0, copy.raw.size());
+            }
+        })?;
         // A failed mapping shows below, as a range that isn't mapped.
-        copies.iter().for_each(|copy| copy.map_async(wgpu::MapMode::Read, .., drop));
-        self.wait()?;
-        let values = |copy: &wgpu::Buffer| {
-            Ok(bytemuck::pod_collect_to_vec(&copy.get_mapped_range(..).map_err(device_error)?))
-        };
-        copies.iter().map(values).collect()
+        copies.iter().for_each(|copy| copy.raw.map_async(wgpu::MapMode::Read, .., drop));
+        self.wait_for(None)?;
+        self.confirm(&submitted, copies[buffers.len()].mapped_values::<u32>()?[0])?;
+        copies[..buffers.len()].iter().map(Buffer::mapped_values).collect()
     }
 
     /// The size of all the buffers made so far, freed or not.

@@ -127,12 +127,15 @@ impl Dispatch {
     }
 
     /// Compiles the shader if it is new, and plans `workgroups` of it in each of `layers`.
-    pub fn plan(self, gpu: &Gpu, workgroups: usize, layers: usize) -> Result<Plan> {
+    pub fn plan(mut self, gpu: &Gpu, workgroups: usize, layers: usize) -> Result<Plan> {
         let mut plan = Plan::new(gpu);
         if workgroups == 0 || layers == 0 {
             return Ok(plan);
         }
         self.check_buffers()?;
+        let rows = workgroups.div_ceil(LONGEST_ROW);
+        let grid = [workgroups.div_ceil(rows), rows, layers];
+        self = self.count("grid_width", grid[0]);
         let program = gpu.program(&self.shader)?;
         let padded = self.arguments.len().next_multiple_of(4);
         let arguments = gpu.allocate(padded, Usages::UNIFORM | Usages::COPY_DST)?;
@@ -141,11 +144,11 @@ impl Dispatch {
         let mirrors: Vec<_> = (bound().enumerate())
             .map(|(index, (binding, (buffer, values)))| match binding.access {
                 Access::Mirror(width) => {
-                    Some(Mirror::new(gpu, index, buffer, width, values.clone()))
+                    Mirror::new(gpu, index, buffer, width, values.clone()).map(Some)
                 }
-                Access::Read | Access::Write => None,
+                Access::Read | Access::Write => Ok(None),
             })
-            .collect();
+            .collect::<Result<_>>()?;
         let named =
             self.buffers.iter().zip(&mirrors).map(|((buffer, values), mirror)| match mirror {
                 Some(mirror) => wgpu::BindingResource::TextureView(&mirror.view),
@@ -162,8 +165,7 @@ impl Dispatch {
             wgpu::BindGroupDescriptor { label: None, layout: &program.layout, entries: &entries };
         let bindings = gpu.device.create_bind_group(&descriptor);
         gpu.check()?;
-        let rows = workgroups.div_ceil(LONGEST_ROW);
-        let workgroups = [workgroups.div_ceil(rows), rows, layers].map(|count| count as u32);
+        let workgroups = grid.map(|count| count as u32);
         let mirrors = mirrors.into_iter().flatten().collect();
         plan.push(Bound {
             label: self.label,

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::{Buffer, Gpu};
+use crate::Result;
 
 /// Texels in a row. WebGPU's default limits allow a square of this side.
 pub(super) const MIRROR_ROW: usize = 8192;
@@ -56,7 +57,7 @@ impl Mirror {
         buffer: &Buffer,
         width: usize,
         values: Range<usize>,
-    ) -> Self {
+    ) -> Result<Self> {
         let texels = values.start / width..values.end / width;
         let rows = texels.end.div_ceil(MIRROR_ROW);
         let of = |texture: &wgpu::Texture, kept| Self {
@@ -68,20 +69,23 @@ impl Mirror {
             kept,
         };
         if let Some(kept) = buffer.kept.as_ref().filter(|kept| kept.holds()) {
-            let (texture, kept_width, kept_texels) = kept.copy.get_or_init(|| {
+            if kept.copy.get().is_none() {
                 let texture = gpu.texture(width, rows);
-                let mut encoder = gpu.device.create_command_encoder(&Default::default());
-                of(&texture, None).fill(&mut encoder);
-                gpu.queue.submit([encoder.finish()]);
-                (texture, width, texels.clone())
-            });
-            if (*kept_width, kept_texels) == (width, &texels) {
-                return of(texture, Some(kept.clone()));
+                gpu.submit(&[], |encoder| of(&texture, None).fill(encoder))?;
+                _ = kept.copy.set((texture, width, texels.clone()));
+            }
+            if let Some((texture, ..)) =
+                kept.copy.get().filter(|it| (it.1, &it.2) == (width, &texels))
+            {
+                return Ok(of(texture, Some(kept.clone())));
             }
         }
         let rows = rows.next_power_of_two();
         let mut textures = gpu.textures.lock().unwrap_or_else(PoisonError::into_inner);
-        of(textures.entry((binding, width, rows)).or_insert_with(|| gpu.texture(width, rows)), None)
+        Ok(of(
+            textures.entry((binding, width, rows)).or_insert_with(|| gpu.texture(width, rows)),
+            None,
+        ))
     }
 
     /// Copies the whole rows, and then the part of the last.

@@ -2,21 +2,28 @@
 
 mod adapter;
 mod buffer;
+mod check_cache;
 mod dispatch;
+mod faults;
 mod mirror;
 mod pipeline_cache;
 mod plan;
 mod shader;
+mod source;
+mod stand_in;
+mod submission;
 mod timing;
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
-pub use adapter::{Adapter, adapters, prepare_environment};
+pub use adapter::{Adapter, HlslCompiler, adapters, prepare_environment};
 pub use buffer::Buffer;
 pub(crate) use dispatch::Dispatch;
+pub(crate) use faults::Fault;
 pub use plan::Plan;
 pub(crate) use plan::SUBMISSION_FLOPS;
+pub use source::ShaderSource;
 pub use timing::DispatchTime;
 use wgpu::Features;
 
@@ -32,9 +39,12 @@ pub struct Gpu {
     matrix_side: Option<usize>,
     programs: Arc<shader::Programs>,
     pipeline_cache: Option<Arc<pipeline_cache::PipelineCache>>,
+    check_cache: Option<Arc<check_cache::CheckCache>>,
+    ledger: Arc<submission::Ledger>,
+    faults: Arc<faults::Faults>,
     textures: Arc<mirror::Textures>,
     allocated: Arc<AtomicUsize>,
-    /// The first error that wgpu reported through a callback.
+    /// The first error that wgpu reported through a callback, or that the ledger showed.
     fault: Arc<OnceLock<String>>,
 }
 
@@ -50,18 +60,26 @@ impl Gpu {
     /// With `GIBBON_BASELINE` set, the device gets WebGPU's default limits and no optional feature,
     /// like the least capable adapter.
     pub fn open(wanted: Option<&str>) -> Result<Self> {
-        let adapter = adapter::select(wanted)?;
+        let (adapter, described) = adapter::select(wanted)?;
         let baseline = std::env::var_os("GIBBON_BASELINE").is_some_and(|it| !it.is_empty());
         let matrix_side = adapter::matrix_side(&adapter).filter(|_| !baseline);
         let mut useful = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
         useful.set(adapter::MATRIX_FEATURES, matrix_side.is_some());
+        let gpu = match baseline {
+            true => Self::request(&adapter, Features::empty(), wgpu::Limits::defaults()),
+            false => Self::request(&adapter, adapter.features() & useful, adapter.limits()),
+        };
+        Ok(Self { adapter: Arc::new(described), matrix_side, ..gpu? })
+    }
+
+    fn request(
+        adapter: &wgpu::Adapter,
+        required_features: Features,
+        required_limits: wgpu::Limits,
+    ) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
-            required_features: if baseline {
-                Features::empty()
-            } else {
-                adapter.features() & useful
-            },
-            required_limits: if baseline { wgpu::Limits::defaults() } else { adapter.limits() },
+            required_features,
+            required_limits,
             // SAFETY: the only one asked for is cooperative matrices, and no shader uses them
             // unless the caller chooses f16.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
@@ -69,7 +87,7 @@ impl Gpu {
         };
         let (device, queue) =
             pollster::block_on(adapter.request_device(&descriptor)).map_err(device_error)?;
-        let gpu = Self { matrix_side, ..Self::from_device(device, queue) };
+        let gpu = Self::from_device(device, queue);
         let fault = gpu.fault.clone();
         gpu.device.on_uncaptured_error(Arc::new(move |error| _ = fault.set(describe(error))));
         let fault = gpu.fault.clone();
@@ -91,6 +109,9 @@ impl Gpu {
             matrix_side: None,
             programs: Arc::default(),
             pipeline_cache: None,
+            check_cache: None,
+            ledger: Arc::default(),
+            faults: Arc::default(),
             textures: Arc::default(),
             allocated: Arc::default(),
             fault: Arc::default(),
@@ -128,9 +149,9 @@ impl Gpu {
         (bytes.min(u32::MAX.into()) / 4) as usize
     }
 
-    /// Waits for all submitted work.
+    /// Waits for all submitted work, and fails if the device dropped any.
     pub fn wait(&self) -> Result<()> {
-        self.wait_for(None)
+        self.read_all::<u32>(&[]).map(drop)
     }
 
     fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
@@ -155,12 +176,5 @@ fn describe(error: wgpu::Error) -> String {
             "it is out of memory, so use a smaller batch size or network".to_owned()
         }
         other => one_line(other),
-    }
-}
-
-#[cfg(test)]
-impl Gpu {
-    pub(crate) fn lose_the_device(&self) {
-        self.device.destroy();
     }
 }

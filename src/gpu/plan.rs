@@ -95,7 +95,8 @@ impl Plan {
         self.dispatches.iter().map(|dispatch| dispatch.flops).sum()
     }
 
-    /// Submits the work. It may still be running on return; [`Gpu::read`] waits for it.
+    /// Submits the work. It may still be running on return; [`Gpu::read`] waits for it, and fails
+    /// if the device dropped any.
     pub fn run(&self) -> Result<()> {
         self.run_times(1)
     }
@@ -115,9 +116,7 @@ impl Plan {
                 flops += dispatch.flops;
                 submission.push(dispatch);
             }
-            let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-            encode(&submission, &mut encoder);
-            in_flight.push_back(self.gpu.queue.submit([encoder.finish()]));
+            in_flight.push_back(self.gpu.submit(&submission, |_| {})?.index);
             if in_flight.len() > SUBMISSIONS_IN_FLIGHT {
                 self.gpu.wait_for(in_flight.pop_front().flatten())?;
             }
@@ -132,7 +131,7 @@ impl Plan {
 }
 
 /// Records as few compute passes as it can. Only the filling of a mirror has to end one.
-fn encode(dispatches: &[&Bound], encoder: &mut wgpu::CommandEncoder) {
+pub(super) fn encode(dispatches: &[&Bound], encoder: &mut wgpu::CommandEncoder) {
     for run in dispatches.chunk_by(|_, next| next.mirrors.is_empty()) {
         run[0].fill_mirrors(encoder);
         let mut pass = encoder.begin_compute_pass(&Default::default());

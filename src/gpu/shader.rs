@@ -1,12 +1,13 @@
 //! Assembling WGSL from the templates under `shaders/`, and compiling each variant once.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior, Value};
 
-use super::{Gpu, device_error, mirror};
+use super::{Fault, Gpu, ShaderSource, device_error, mirror};
 use crate::Result;
 
 static SHADERS: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/shaders");
@@ -59,7 +60,9 @@ pub(super) enum Access {
 
 /// A compiled shader.
 pub(super) struct Program {
-    pub source: String,
+    pub source: ShaderSource,
+    /// Whether it has passed a self-check.
+    pub is_checked: AtomicBool,
     pub layout: wgpu::BindGroupLayout,
     pub pipeline: wgpu::ComputePipeline,
 }
@@ -96,6 +99,16 @@ impl Shader {
         TEMPLATES.get_template("prelude.wgsl")?.render(context)
     }
 
+    /// The names of its templates, without their folders.
+    fn family(&self) -> String {
+        let parts = self.constants.iter().filter_map(|(_, constant)| match constant {
+            Constant::Template(template) => Some(*template),
+            Constant::Number(_) | Constant::Flag(_) => None,
+        });
+        let stem = |path: &'static str| path.rsplit('/').next()?.strip_suffix(".wgsl");
+        std::iter::once(self.template).chain(parts).filter_map(stem).collect::<Vec<_>>().join("-")
+    }
+
     fn layout(&self) -> Vec<wgpu::BindGroupLayoutEntry> {
         use wgpu::BufferBindingType::{Storage, Uniform};
         let buffer = |ty| wgpu::BindingType::Buffer {
@@ -124,8 +137,8 @@ impl Shader {
 }
 
 impl Gpu {
-    /// The WGSL of every shader compiled so far.
-    pub fn compiled_shaders(&self) -> Vec<String> {
+    /// Every shader compiled so far.
+    pub fn compiled_shaders(&self) -> Vec<ShaderSource> {
         let programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
         programs.values().map(|program| program.source.clone()).collect()
     }
@@ -141,11 +154,16 @@ impl Gpu {
     }
 
     fn compile(&self, shader: &Shader) -> Result<Program> {
-        let source = shader.render().map_err(|error| device_error(root_cause(&error)))?;
+        let wgsl = shader.render().map_err(|error| device_error(root_cause(&error)))?;
+        let compiled = if self.faults.strikes(Fault::Miscompiled) {
+            "@compute @workgroup_size(1) fn main() {}"
+        } else {
+            &wgsl
+        };
         let label = Some(shader.template);
         let descriptor = wgpu::ShaderModuleDescriptor {
             label,
-            source: wgpu::ShaderSource::Wgsl((&source).into()),
+            source: wgpu::ShaderSource::Wgsl(compiled.into()),
         };
         let checks = wgpu::ShaderRuntimeChecks::unchecked();
         // SAFETY: the source is one of our templates. Their loops are counted, their divisors are
@@ -177,7 +195,13 @@ impl Gpu {
             },
             cache: self.pipeline_cache.as_ref().map(|cache| &cache.raw),
         });
-        self.check().map(|()| Program { source, layout, pipeline })
+        let source = ShaderSource { family: shader.family(), wgsl };
+        self.check().map(|()| Program {
+            source,
+            is_checked: AtomicBool::new(false),
+            layout,
+            pipeline,
+        })
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::Plan;
 use super::plan::Bound;
+use super::{Fault, Plan};
 use crate::Result;
 
 /// Each figure is the median of this many samples.
@@ -46,7 +46,10 @@ impl Plan {
         let sample = || match self.gpu.adapter.software {
             true => self.seconds_each(1),
             // The host's clock would add the wait for a submission, which is longer than a small kernel.
-            false => self.device_seconds_each(4).or_else(|_| self.seconds_each(16)),
+            false => match self.timestamp_seconds(&[&self.clone().repeated(4).dispatches])? {
+                Some(seconds) => Ok(seconds[0] / 4.0),
+                None => self.seconds_each(16),
+            },
         };
         self.seconds_each(1)?;
         let first = sample()?;
@@ -56,15 +59,13 @@ impl Plan {
     fn seconds_each(&self, times: usize) -> Result<f64> {
         let start = Instant::now();
         self.run_times(times)?;
-        self.gpu.wait()?;
-        Ok(start.elapsed().as_secs_f64() / times as f64)
+        self.gpu.wait_for(None)?;
+        let seconds = start.elapsed().as_secs_f64();
+        // Work that was dropped would look fast.
+        self.gpu.wait().map(|()| seconds / times as f64)
     }
 
-    fn device_seconds_each(&self, times: usize) -> Result<f64> {
-        Ok(self.time_passes(&[&self.clone().repeated(times).dispatches])?[0] / times as f64)
-    }
-
-    /// The time of each dispatch, from the device's timestamps.
+    /// The time of each dispatch, from the device's timestamps where it has any that work.
     pub fn profile(&self) -> Result<Vec<DispatchTime>> {
         self.run()?;
         let mut samples = vec![Vec::new(); self.dispatches.len()];
@@ -96,14 +97,20 @@ impl Plan {
         Ok(rows)
     }
 
-    /// Runs each group of dispatches in a compute pass of its own, between two timestamps.
+    /// The seconds that each group of dispatches takes.
     fn time_passes(&self, passes: &[&[Bound]]) -> Result<Vec<f64>> {
+        // The host's clock also counts the submission and the wait.
+        let alone = |pass: &&[Bound]| {
+            Self { dispatches: pass.to_vec(), ..Self::new(&self.gpu) }.seconds_each(1)
+        };
+        self.timestamp_seconds(passes)?.map_or_else(|| passes.iter().map(alone).collect(), Ok)
+    }
+
+    /// Runs each group of dispatches in a compute pass of its own, between two timestamps. There is
+    /// no result if the device has none, or if any of them makes no sense.
+    fn timestamp_seconds(&self, passes: &[&[Bound]]) -> Result<Option<Vec<f64>>> {
         if !self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
-            // The host's clock also counts the submission and the wait.
-            let alone = |pass: &&[Bound]| {
-                Self { dispatches: pass.to_vec(), ..Self::new(&self.gpu) }.seconds_each(1)
-            };
-            return passes.iter().map(alone).collect();
+            return Ok(None);
         }
         let (gpu, count) = (&self.gpu, 2 * passes.len() as u32);
         let descriptor =
@@ -111,29 +118,56 @@ impl Plan {
         let query_set = gpu.device.create_query_set(&descriptor);
         let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
         let resolved = gpu.allocate(2 * count as usize, usage)?;
-        let mut encoder = gpu.device.create_command_encoder(&Default::default());
-        for (dispatches, index) in passes.iter().zip(0..) {
-            let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
-                query_set: &query_set,
-                beginning_of_pass_write_index: Some(2 * index),
-                end_of_pass_write_index: Some(2 * index + 1),
-            });
-            let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
-            dispatches.iter().for_each(|dispatch| dispatch.fill_mirrors(&mut encoder));
-            let mut pass = encoder.begin_compute_pass(&descriptor);
-            dispatches.iter().for_each(|dispatch| dispatch.record(&mut pass));
+        gpu.submit(&[], |encoder| {
+            for (dispatches, index) in passes.iter().zip(0..) {
+                let timestamp_writes = Some(wgpu::ComputePassTimestampWrites {
+                    query_set: &query_set,
+                    beginning_of_pass_write_index: Some(2 * index),
+                    end_of_pass_write_index: Some(2 * index + 1),
+                });
+                let descriptor = wgpu::ComputePassDescriptor { label: None, timestamp_writes };
+                dispatches.iter().for_each(|dispatch| dispatch.fill_mirrors(encoder));
+                let mut pass = encoder.begin_compute_pass(&descriptor);
+                dispatches.iter().for_each(|dispatch| dispatch.record(&mut pass));
+            }
+        })?;
+        // Metal can read zeros from timestamps that are resolved in the submission that writes them.
+        gpu.wait()?;
+        if !gpu.faults.strikes(Fault::ZeroTimestamps) {
+            gpu.submit(&[], |encoder| {
+                encoder.resolve_query_set(&query_set, 0..count, resolved.raw(), 0)
+            })?;
         }
-        encoder.resolve_query_set(&query_set, 0..count, resolved.raw(), 0);
-        gpu.queue.submit([encoder.finish()]);
         let seconds_per_tick = f64::from(gpu.queue.get_timestamp_period()) * 1e-9;
-        let ticks = gpu.read::<[u64; 2]>(&resolved)?;
-        Ok(ticks
-            .iter()
-            .map(|[start, end]| end.saturating_sub(*start) as f64 * seconds_per_tick)
-            .collect())
+        let seconds = |&[start, end]: &[u64; 2]| {
+            Some(end.checked_sub(start)? as f64 * seconds_per_tick)
+                .filter(|&it| start > 0 && it > 0.0)
+        };
+        Ok(gpu.read::<[u64; 2]>(&resolved)?.iter().map(seconds).collect())
     }
 }
 
 fn median(samples: Vec<f64>) -> f64 {
     crate::statistics::median(samples).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::gpu::{Adapter, Dispatch, Gpu};
+
+    #[test]
+    fn timestamps_that_read_zero_give_way_to_the_hosts_clock() -> Result<()> {
+        let gpu = Gpu::with_fault(Fault::ZeroTimestamps, 0..usize::MAX)?;
+        // Tuning and sweeps use timestamps only on hardware.
+        let gpu =
+            Gpu { adapter: Arc::new(Adapter { software: false, ..gpu.adapter().clone() }), ..gpu };
+        let plan = Dispatch::new("count", "ops/receipt.wgsl")
+            .writes("ledger", &gpu.zeros(2)?, 2)
+            .plan(&gpu, 1, 1)?;
+        assert!(plan.quick_time(f64::INFINITY)? > 0.0 && plan.profile()?[0].seconds > 0.0);
+        Ok(())
+    }
 }

@@ -1,6 +1,6 @@
 //! The optimiser.
 
-use super::{Batch, Clocks, Kernels, width_for};
+use super::{Batch, Clocks, Kernels, Step, width_for};
 use crate::Result;
 use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
 
@@ -40,6 +40,11 @@ impl Kernels {
             .writes("means", &moments.means, models * size)
             .writes("variances", &moments.variances, models * size)
             .writes("parameters", parameters, models * size);
-        self.for_each(dispatch, Batch::new(models, 1), size, width_for(&[size]))
+        // With each run of `width` values as an image, layers of any size share a shader.
+        let width = width_for(&[size]);
+        self.checked(
+            Step::Adam(999 * width),
+            self.for_each(dispatch, Batch::new(models, size / width), width, width),
+        )
     }
 }

@@ -39,6 +39,11 @@ impl Batch {
         Self { images, ..self }
     }
 
+    /// The same images, under the kernel variants that `other` gets.
+    pub(crate) const fn with_variants_of(self, other: Self) -> Self {
+        Self { planned: other.planned, ..self }
+    }
+
     /// The number of models.
     pub const fn models(self) -> usize {
         self.models

@@ -9,7 +9,7 @@ use super::product::Product;
 use super::tiling::Tiling;
 use super::{Kernels, Schedule};
 use crate::error::ensure;
-use crate::gpu::{Gpu, Plan};
+use crate::gpu::{Adapter, Gpu, HlslCompiler, Plan};
 use crate::model::{Convolution, Window};
 use crate::{Error, Result, Shape};
 
@@ -33,25 +33,30 @@ pub struct Tuning(pub(crate) BTreeMap<String, Tiling>);
 /// For a software adapter without subgroups, where the portable schedule's barriers are slow.
 const UNSHARED: Schedule = Schedule::Subgroup { lanes: 8, shuffles: false };
 
+fn schedule_for(adapter: &Adapter, subgroup_size: Option<usize>) -> Schedule {
+    // FXC takes up to five times as long over the software schedules' large tiles.
+    if !adapter.software || adapter.hlsl_compiler == Some(HlslCompiler::Fxc) {
+        return Schedule::Portable;
+    }
+    subgroup_size.map_or(UNSHARED, |lanes| Schedule::Subgroup { lanes, shuffles: true })
+}
+
 /// The products that have been planned, for the tuner.
 pub(crate) type Log = Arc<Mutex<Vec<(Kernels, Product)>>>;
 
 impl Kernels {
     /// The kernels that suit this device.
     pub fn new(gpu: &Gpu) -> Self {
-        let schedule = match gpu.subgroup_size() {
-            _ if !gpu.adapter().software => Schedule::Portable,
-            Some(lanes) => Schedule::Subgroup { lanes, shuffles: true },
-            None => UNSHARED,
-        };
         Self {
             gpu: gpu.clone(),
-            schedule,
+            schedule: schedule_for(gpu.adapter(), gpu.subgroup_size()),
             matrix: None,
             gradient_scale: 1.0,
             tuning: Arc::default(),
             forced: None,
             log: None,
+            self_check: true,
+            step_check: None,
         }
     }
 
@@ -178,10 +183,11 @@ impl Kernels {
         Ok(Self { matrix: Some(Schedule::Matrix { side, lanes }), ..self.clone() })
     }
 
-    /// A layer's three products on small whole numbers, which every schedule should get exactly.
+    /// A layer's three products on small whole numbers, which every schedule should get exactly. The
+    /// sums are deep, since some drivers lose an accumulator only across a long loop.
     fn sample_products(&self) -> Result<[Vec<f32>; 3]> {
         let geometry =
-            Convolution::new(Shape::new(40, 9, 9), 72, Window::square(3).with_padding(1));
+            Convolution::new(Shape::new(120, 9, 9), 72, Window::square(3).with_padding(1));
         let values = |count: usize| {
             (0..count).map(|index| (index * index % 13) as f32 - 6.0).collect::<Vec<_>>()
         };
@@ -196,5 +202,20 @@ impl Kernels {
             &values(output.len()),
         )?;
         Ok([output, gradients.0, gradients.1])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fxc_is_spared_the_large_tiles() -> Result<()> {
+        let own = Gpu::new()?.adapter().clone();
+        let warp =
+            |compiler| Adapter { software: true, hlsl_compiler: Some(compiler), ..own.clone() };
+        assert_eq!(schedule_for(&warp(HlslCompiler::Fxc), None), Schedule::Portable);
+        assert_eq!(schedule_for(&warp(HlslCompiler::Dxc), None), UNSHARED);
+        Ok(())
     }
 }

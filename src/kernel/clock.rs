@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Batch, Kernels};
+use super::{Batch, Kernels, Step};
 use crate::Result;
 use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
 
@@ -42,6 +42,11 @@ impl Clocks {
     /// Sets every clock.
     pub fn set(&self, gpu: &Gpu, clocks: &[Clock]) -> Result<()> {
         gpu.write(&self.buffer, 0, clocks)
+    }
+
+    /// Clocks in a buffer that already holds them.
+    pub(crate) fn in_buffer(buffer: &Buffer) -> Self {
+        Self { buffer: buffer.clone(), places: None }
     }
 
     /// Waits for all work so far, and reads the clocks.
@@ -88,6 +93,10 @@ pub struct Random {
 }
 
 impl Random {
+    pub(super) fn is_numbered(&self) -> bool {
+        self.clocks.places.is_some()
+    }
+
     pub(super) fn describe(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
         let places = self.clocks.places.as_ref();
         let dispatch = (self.clocks.describe(dispatch, batch.models()))
@@ -119,7 +128,7 @@ impl Kernels {
         let named = ["radii", "step_sizes", "learning_rates"].into_iter().zip(values);
         let dispatch =
             named.fold(dispatch, |dispatch, (name, it)| dispatch.writes(name, it, models));
-        self.for_each(dispatch, Batch::new(models, 1), 1, 1)
+        self.checked(Step::LookUp, self.for_each(dispatch, Batch::new(models, 1), 1, 1))
     }
 
     pub(crate) fn move_on(
@@ -131,6 +140,9 @@ impl Kernels {
         let dispatch =
             Dispatch::new("tick", "ops/tick.wgsl").count("steps", steps).count("advance", images);
         let models = Batch::new(buffer.size() / Clocks::WORDS, 1);
-        self.for_each(dispatch.writes("clocks", buffer, buffer.size()), models, 1, 1)
+        self.checked(
+            Step::Tick,
+            self.for_each(dispatch.writes("clocks", buffer, buffer.size()), models, 1, 1),
+        )
     }
 }

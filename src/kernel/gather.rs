@@ -1,6 +1,6 @@
 //! Drawing a batch from a data set that stays on the device.
 
-use super::{Batch, Clocks, Kernels, width_for};
+use super::{Batch, Clocks, Kernels, Step, width_for};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -61,6 +61,9 @@ impl Kernels {
             .writes("originals", into.originals, batch.values(size))
             .writes("images", into.images, batch.values(size))
             .writes("labels", into.labels, batch.values(1));
-        self.for_each(dispatch, batch, size, width_for(&[size]))
+        self.checked(
+            Step::Gather { size, bytes: shard.bytes },
+            self.for_each(dispatch, batch, size, width_for(&[size])),
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! Softmax cross-entropy, for training and for attacks.
 
-use super::{Batch, Kernels, Sink};
+use super::{Batch, Kernels, Sink, Step};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -55,7 +55,7 @@ impl Kernels {
                 .flag("odds", log_odds)
                 .reads("weights", weights, batch.values(1))
                 .writes("losses", losses, batch.values(1));
-        self.score(dispatch, batch, scores, sink)
+        self.score(Some(loss), dispatch, batch, scores, sink)
     }
 
     /// The gradient of the log-odds against the label. It points the same way as cross-entropy's,
@@ -70,7 +70,7 @@ impl Kernels {
     ) -> Result<Plan> {
         let dispatch =
             Dispatch::new("margins", "ops/loss.wgsl").writes("margins", margins, batch.values(1));
-        self.score(dispatch, batch, scores, sink)
+        self.score(None, dispatch, batch, scores, sink)
     }
 
     /// The gradient of KL(twin's softmax ‖ own), where `twin` is another range of the same buffers.
@@ -94,11 +94,25 @@ impl Kernels {
                 batch.values(1),
             );
         }
-        self.for_each(sink.describe(dispatch, batch, scores.classes)?, batch, 1, 1)
+        let step = Step::Divergence { classes: scores.classes, weighted: weighted.is_some() };
+        self.checked(
+            step,
+            self.for_each(sink.describe(dispatch, batch, scores.classes)?, batch, 1, 1),
+        )
     }
 
-    fn score(&self, dispatch: Dispatch, batch: Batch, scores: Scores, sink: &Sink) -> Result<Plan> {
+    fn score(
+        &self,
+        loss: Option<Loss>,
+        dispatch: Dispatch,
+        batch: Batch,
+        scores: Scores,
+        sink: &Sink,
+    ) -> Result<Plan> {
         let dispatch = sink.describe(scores.describe(dispatch, batch)?, batch, scores.classes)?;
-        self.for_each(dispatch, batch, 1, 1)
+        self.checked(
+            Step::Loss { classes: scores.classes, loss },
+            self.for_each(dispatch, batch, 1, 1),
+        )
     }
 }

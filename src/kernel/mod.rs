@@ -36,6 +36,7 @@ mod rule;
 mod search;
 mod slices;
 mod squeeze;
+mod step;
 mod tiles;
 mod tiling;
 
@@ -55,6 +56,7 @@ pub use rule::{BLOCKED, Dropout, Output, Rule, Sink};
 pub(crate) use search::{Aim, CARLINI_WAGNER_ROUNDS, Searches, Status, Technique, Terms, Trials};
 pub use slices::Slices;
 pub use squeeze::Squeezer;
+pub(crate) use step::{Limits, Step};
 pub use tiling::Schedule;
 pub(crate) use tiling::{Extent, Tiling};
 
@@ -81,6 +83,8 @@ pub struct Kernels {
     tuning: Arc<Tuning>,
     forced: Option<Tiling>,
     log: Option<Log>,
+    self_check: bool,
+    step_check: Option<step::StepCheck>,
 }
 
 impl Kernels {

@@ -1,6 +1,6 @@
 //! What the searches climb.
 
-use super::{Batch, Kernels, Scores, Sink};
+use super::{Batch, Kernels, Scores, Sink, Step};
 use crate::Result;
 use crate::gpu::{Buffer, Dispatch, Plan};
 
@@ -65,6 +65,7 @@ impl Kernels {
         if let Some(sink) = sink {
             dispatch = sink.describe(dispatch, batch, scores.classes)?;
         }
-        self.for_each(dispatch, batch, 1, 1)
+        let step = Step::Objective { name, classes: scores.classes, gradient: sink.is_some() };
+        self.checked(step, self.for_each(dispatch, batch, 1, 1))
     }
 }

@@ -1,6 +1,6 @@
 //! Changing images within a budget: noise, and the step of FGSM and PGD.
 
-use super::{Batch, Kernels, Random, width_for};
+use super::{Batch, Kernels, Limits, Random, Step, width_for};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -26,6 +26,10 @@ pub struct Ball<'a> {
 }
 
 impl Ball<'_> {
+    fn limits(&self) -> Limits {
+        Limits { size: self.size, norm: self.norm, clip: self.clip, region: self.region.is_some() }
+    }
+
     fn dispatch(&self, label: &str) -> Dispatch {
         match self.norm {
             Norm::Linf => Dispatch::new(label, "ops/perturb.wgsl"),
@@ -73,7 +77,8 @@ impl Kernels {
         let label = if signs { "sign noise" } else { "uniform noise" };
         ensure!(!signs || ball.norm == Norm::Linf, Mismatch, "sign noise needs an L∞ ball");
         let dispatch = ball.dispatch(label).flag("signs", signs);
-        self.perturb(random.describe(dispatch, batch), batch, ball)
+        let step = Step::Noise { limits: ball.limits(), noise, numbered: random.is_numbered() };
+        self.checked(step, self.perturb(random.describe(dispatch, batch), batch, ball))
     }
 
     /// Moves the images one step, and back into the ball. One step of the radius is FGSM.
@@ -93,7 +98,12 @@ impl Kernels {
         if let Some((margins, enough)) = ascent.stop {
             dispatch = dispatch.reads("margins", margins, batch.values(1)).number("enough", enough);
         }
-        self.perturb(dispatch, batch, ball)
+        let step = Step::Ascend {
+            limits: ball.limits(),
+            stop: ascent.stop.is_some(),
+            descend: ascent.descend,
+        };
+        self.checked(step, self.perturb(dispatch, batch, ball))
     }
 
     fn perturb(&self, dispatch: Dispatch, batch: Batch, ball: Ball) -> Result<Plan> {

@@ -1,7 +1,7 @@
 //! Searches in which each image has its own state, its own best point and its own end.
 
 use super::perturb::confine;
-use super::{Batch, Kernels, Random, width_for};
+use super::{Batch, Kernels, Limits, Random, Step, width_for};
 use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
 use crate::model::Norm;
 use crate::{Result, Shape};
@@ -183,7 +183,20 @@ impl Kernels {
             dispatch = dispatch.reads("gradient", trials.gradient, batch.values(size));
         }
         let width = if matches!(technique, Technique::Jsma) { 1 } else { width_for(&[size]) };
-        self.for_each_image(searches.describe_technique(dispatch, batch), batch, size, width)
+        let plan =
+            self.for_each_image(searches.describe_technique(dispatch, batch), batch, size, width);
+        let region = terms.region.is_some();
+        let step = match technique {
+            Technique::Apgd => {
+                Step::Apgd(Limits { size, norm: terms.norm, clip: terms.clip, region })
+            }
+            Technique::Square(_) => Step::Square,
+            Technique::DeepFool => Step::DeepFool,
+            Technique::Lbfgs { .. } => Step::Lbfgs { region },
+            // These have no exact answer to compare with.
+            Technique::CarliniWagner { .. } | Technique::Jsma => return plan,
+        };
+        self.checked(step, plan)
     }
 
     /// Swaps these pairs of rows in each buffer, which has `rows` rows. No row may be in two pairs.
@@ -200,7 +213,8 @@ impl Kernels {
                 .count("row_items", size)
                 .reads("pairs", &listed, 2 * pairs.len())
                 .writes("words", buffer, rows * size);
-            Ok(plan.then(self.for_each(dispatch, Batch::of(pairs.len() * size), 1, 1)?))
+            let swap = self.for_each(dispatch, Batch::of(pairs.len() * size), 1, 1);
+            Ok(plan.then(self.checked(Step::SwapRows, swap)?))
         })
     }
 }

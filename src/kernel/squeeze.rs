@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Kernels, Output, Sink};
+use super::{Batch, Kernels, Output, Sink, Step};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::{Result, Shape};
@@ -40,11 +40,10 @@ impl Kernels {
         output: &Buffer,
     ) -> Result<Plan> {
         let dispatch = describe("squeeze", squeezer, shape, batch, input)?.flag("soft", soft);
-        self.for_each(
-            Output::plain(output).describe(dispatch, batch, shape.size())?,
-            batch,
-            shape.size(),
-            1,
+        let dispatch = Output::plain(output).describe(dispatch, batch, shape.size())?;
+        self.checked(
+            Step::Squeeze { shape, squeezer, soft },
+            self.for_each(dispatch, batch, shape.size(), 1),
         )
     }
 
@@ -61,7 +60,11 @@ impl Kernels {
         let dispatch = describe("squeeze gradient", squeezer, shape, batch, input)?
             .flag("soft", true)
             .reads("output_gradient", output_gradient, batch.values(shape.size()));
-        self.for_each(sink.describe(dispatch, batch, shape.size())?, batch, shape.size(), 1)
+        let dispatch = sink.describe(dispatch, batch, shape.size())?;
+        self.checked(
+            Step::SqueezeGradient(shape, squeezer),
+            self.for_each(dispatch, batch, shape.size(), 1),
+        )
     }
 }
 

@@ -2,21 +2,27 @@
 
 mod pass;
 mod plans;
+mod self_check;
 mod stage;
 mod widening;
+
+use std::sync::{Arc, OnceLock};
 
 pub use pass::{Gradients, Mode, Pass};
 pub(crate) use plans::PlanForBatch;
 use stage::Stage;
 use widening::Widening;
 
-use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Gpu, SUBMISSION_FLOPS};
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Model};
+use crate::{Result, check};
 
 /// One or more models of one architecture, on the device. Clones share the parameters.
+///
+/// The first time that a shader is planned for it, that shader must agree with the CPU reference on
+/// a small sample, unless the kernels are [`Kernels::without_self_check`].
 #[derive(Clone)]
 pub struct Network {
     kernels: Kernels,
@@ -25,6 +31,8 @@ pub struct Network {
     widenings: Vec<Widening>,
     parameters: Vec<Buffer>,
     models: usize,
+    /// Of its first model, when it was first asked for.
+    fingerprint: Arc<OnceLock<String>>,
 }
 
 impl Network {
@@ -51,7 +59,8 @@ impl Network {
         };
         let parameters = widenings.iter().enumerate().map(upload).collect::<Result<_>>()?;
         Ok(Self {
-            kernels: kernels.clone(),
+            kernels: kernels.with_step_check(check::step),
+            fingerprint: Arc::default(),
             architecture,
             stages,
             widenings,
@@ -72,6 +81,21 @@ impl Network {
     pub fn download(&self) -> Result<Vec<Model>> {
         let models = self.read_parameters(&self.parameters)?;
         models.into_iter().map(|layers| Model::new(self.architecture.clone(), layers)).collect()
+    }
+
+    fn first_model(&self) -> Result<Model> {
+        Model::new(
+            self.architecture.clone(),
+            self.read_parameters(&self.parameters)?.swap_remove(0),
+        )
+    }
+
+    fn fingerprint(&self) -> Result<String> {
+        if let Some(known) = self.fingerprint.get() {
+            return Ok(known.clone());
+        }
+        let fingerprint = self.first_model()?.fingerprint();
+        Ok(self.fingerprint.get_or_init(|| fingerprint).clone())
     }
 
     /// Reads buffers like [`Network::parameters`], such as gradients, into the layout of

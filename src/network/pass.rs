@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::Network;
+use super::self_check::Work;
 use super::stage::{Core, Stage};
 use crate::Result;
 use crate::error::ensure;
@@ -46,6 +47,7 @@ struct Activations {
 pub struct Pass {
     network: Network,
     whole: Batch,
+    has_gradients: bool,
     /// What the network reads.
     pub images: Buffer,
     /// The images before any attack or noise.
@@ -68,7 +70,7 @@ impl Pass {
         Self::allocate(network, capacity, false)
     }
 
-    fn allocate(network: &Network, capacity: usize, backward: bool) -> Result<Self> {
+    pub(super) fn allocate(network: &Network, capacity: usize, backward: bool) -> Result<Self> {
         let whole = Batch::new(network.models, capacity);
         let zeros =
             |wanted: bool, size| network.gpu().zeros(if wanted { whole.values(size) } else { 0 });
@@ -87,6 +89,7 @@ impl Pass {
         Ok(Self {
             network: network.clone(),
             whole,
+            has_gradients: backward,
             images: zeros(true, size)?,
             originals: zeros(true, size)?,
             labels: zeros(true, 1)?,
@@ -199,6 +202,7 @@ impl Pass {
             };
             plan.append(step?.named(&stage.name));
         }
+        self.self_check(&plan, Work { mode, batch, fresh, gradients: None })?;
         Ok(plan)
     }
 
@@ -266,10 +270,16 @@ impl Pass {
                 plan.append(step?.named(&stage.name));
             }
         }
+        let gradients = Some([wanted.images, wanted.parameters.is_some()]);
+        self.self_check(&plan, Work { mode, batch, fresh: batch, gradients })?;
         Ok(plan)
     }
 
-    fn kernels(&self, mode: Mode) -> Kernels {
+    pub(super) fn has_gradients(&self) -> bool {
+        self.has_gradients
+    }
+
+    pub(super) fn kernels(&self, mode: Mode) -> Kernels {
         let kernels = &self.network.kernels;
         match mode {
             Mode::Inference => kernels.exact(),

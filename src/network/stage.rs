@@ -45,11 +45,22 @@ pub(super) struct Stage {
     /// The dropout layer's index and rate.
     pub dropout: Option<(usize, f32)>,
     pub output: Shape,
+    /// The index of the last layer that it computes.
+    pub last_layer: usize,
 }
 
 impl Stage {
     fn new(name: &str, core: Core, inputs: Vec<Option<usize>>, output: Shape) -> Self {
-        Self { name: name.into(), core, inputs, pool: false, relu: false, dropout: None, output }
+        Self {
+            name: name.into(),
+            core,
+            inputs,
+            pool: false,
+            relu: false,
+            dropout: None,
+            output,
+            last_layer: 0,
+        }
     }
 
     /// Whether it puts every value through one rising function, and so changes no answer.
@@ -118,6 +129,7 @@ pub(super) fn fuse(architecture: &Architecture) -> Vec<Stage> {
             stages.len() - 1
         });
         stages[maker].output = layer.output;
+        stages[maker].last_layer = index;
         makers.push(Some(maker));
     }
     stages

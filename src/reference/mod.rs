@@ -1,5 +1,5 @@
 //! The mathematics in plain `f64` loops, one image at a time, with the kernels' layouts.
-//! Only tests, `verify` and `bench` use it.
+//! The self-check, the tests, `verify` and `bench` compare the device with it.
 
 mod layers;
 mod network;

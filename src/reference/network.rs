@@ -8,6 +8,8 @@ use crate::model::{Architecture, Model, Operation};
 #[derive(Clone, Debug)]
 pub struct Net {
     architecture: Architecture,
+    /// How many of the architecture's layers it runs.
+    layers: usize,
     /// As in [`Model::parameters`].
     pub parameters: Vec<Vec<f64>>,
 }
@@ -30,12 +32,18 @@ impl Net {
     /// A copy of `model`.
     pub fn new(model: &Model) -> Self {
         let parameters = model.parameters().iter().map(|values| widen(values)).collect();
-        Self { architecture: model.architecture().clone(), parameters }
+        let architecture = model.architecture().clone();
+        Self { layers: architecture.layers().len(), architecture, parameters }
+    }
+
+    /// The same model, cut off after this many layers.
+    pub(crate) fn up_to(self, layers: usize) -> Self {
+        Self { layers, ..self }
     }
 
     /// The logits of one image, with dropout off.
     pub fn logits(&self, image: &[f64]) -> Vec<f64> {
-        self.forward(image, None).pop().unwrap_or_default()
+        self.dropped_logits(image, None)
     }
 
     /// The cross-entropy of weighted, labelled images. With a clock, dropout is on.
@@ -50,11 +58,11 @@ impl Net {
         total
     }
 
-    pub(super) fn dropped_logits(&self, image: &[f64], dropping: (Clock, usize)) -> Vec<f64> {
-        self.forward(image, Some(dropping)).pop().unwrap_or_default()
+    pub(crate) fn dropped_logits(&self, image: &[f64], dropping: Dropping) -> Vec<f64> {
+        self.forward(image, dropping).pop().unwrap_or_default()
     }
 
-    pub(super) fn zero(&self) -> Backward {
+    pub(crate) fn zero(&self) -> Backward {
         let parameters = self.parameters.iter().map(|values| vec![0.0; values.len()]).collect();
         Backward { loss: 0.0, image: Vec::new(), parameters }
     }
@@ -62,7 +70,7 @@ impl Net {
     /// Every tensor, the image first.
     fn forward(&self, image: &[f64], dropping: Dropping) -> Vec<Vec<f64>> {
         let mut tensors = vec![image.to_vec()];
-        for (index, layer) in self.architecture.layers().iter().enumerate() {
+        for (index, layer) in self.architecture.layers()[..self.layers].iter().enumerate() {
             let input = &tensors[layer.inputs[0]];
             tensors.push(match layer.operation {
                 Operation::Convolution(geometry) | Operation::Dense(geometry) => layers::convolve(
@@ -86,19 +94,19 @@ impl Net {
     }
 
     /// Adds one image's loss and gradients to `total`.
-    pub(super) fn differentiate(
+    pub(crate) fn differentiate(
         &self,
         image: &[f64],
         dropping: Dropping,
         total: &mut Backward,
-        loss: impl Fn(&[f64]) -> (f64, Vec<f64>),
+        loss: impl FnOnce(&[f64]) -> (f64, Vec<f64>),
     ) {
         let tensors = self.forward(image, dropping);
         let mut gradients: Vec<_> = tensors.iter().map(|tensor| vec![0.0; tensor.len()]).collect();
         let last = tensors.len() - 1;
         let (value, gradient) = loss(&tensors[last]);
         (total.loss, gradients[last]) = (total.loss + value, gradient);
-        for (index, layer) in self.architecture.layers().iter().enumerate().rev() {
+        for (index, layer) in self.architecture.layers()[..self.layers].iter().enumerate().rev() {
             let (input, after) = (&tensors[layer.inputs[0]], &gradients[index + 1]);
             let before = match layer.operation {
                 Operation::Convolution(geometry) | Operation::Dense(geometry) => {

@@ -68,8 +68,9 @@ impl Net {
         training: &Training,
         clock: Clock,
     ) -> Backward {
-        let logits: Vec<_> =
-            (0..rows.len()).map(|row| self.dropped_logits(&rows[row].1, (clock, row))).collect();
+        let logits: Vec<_> = (0..rows.len())
+            .map(|row| self.dropped_logits(&rows[row].1, Some((clock, row))))
+            .collect();
         let trades = training.method == Method::Trades && training.alpha() > 0.0;
         let pull = f64::from(training.alpha() * training.trades_weight) / images as f64;
         let mut total = self.zero();

@@ -132,7 +132,9 @@ impl Sweep<'_> {
     /// Finds how many of these cells fit side by side, by building their step and timing it.
     fn size_up(&self, cells: Vec<Cell>) -> Result<Kind> {
         let (gpu, before) = (self.kernels.gpu(), self.kernels.gpu().allocated_bytes());
-        let one = self.trainer(&cells[..1])?;
+        // A self-check's buffers would count as the cell's.
+        let one =
+            Sweep { kernels: &self.kernels.without_self_check(), ..*self }.trainer(&cells[..1])?;
         let with_short_step = [one.step(one.batch_size())?, one.step(one.batch_size())?];
         // The host holds the weights up to three times over, as they go up and come down.
         let weights: usize =

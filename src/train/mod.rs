@@ -1,6 +1,8 @@
 //! Fitting weights.
 
 mod checkpoint;
+#[cfg(test)]
+mod driver_faults;
 mod failure;
 mod feed;
 mod pace;

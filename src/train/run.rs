@@ -69,7 +69,7 @@ impl Run {
             plan.run_times(times)?;
             let summed: f64 = self.trainer.read_losses()?.iter().sum();
             let position = place * size + times * images;
-            self.trainer.confirm_position(position)?;
+
             let seconds = pace.record(start, times, times * images);
             let gained = summed - std::mem::replace(&mut reported, summed);
             let loss = gained / (self.histories.len() * times) as f64;

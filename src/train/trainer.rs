@@ -3,13 +3,13 @@
 use super::feed::Feed;
 use super::record::Settings;
 use super::watch::Watch;
+use crate::Result;
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::gpu::Buffer;
 use crate::kernel::{Clock, Clocks, Moments};
 use crate::model::{Method, Moment, Training};
 use crate::network::{Network, Pass};
-use crate::{Error, Result};
 
 /// One term of the loss. Each has its own copy of the batch, and all go through the network at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -189,16 +189,6 @@ impl Trainer {
         }
         self.clocks
             .set(gpu, &self.column(|it| Clock { seed: it.seed, step: step as u32, position }))
-    }
-
-    /// Checks the device's own count, because wgpu doesn't report the work that macOS's watchdog kills.
-    pub(super) fn confirm_position(&self, expected: usize) -> Result<()> {
-        match self.clocks.read(self.pass.network().gpu())?[0].position as usize {
-            position if position == expected => Ok(()),
-            position => Err(Error::Device(format!(
-                "it trained on {position} images of {expected}, and dropped the rest"
-            ))),
-        }
     }
 
     pub(super) fn column<T>(&self, setting: impl Fn(&Training) -> T) -> Vec<T> {

@@ -1,7 +1,7 @@
 //! The downloader, against a server of the test's own on the loopback address.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
 use gibbon::data::download::Remote;
@@ -20,23 +20,25 @@ fn sample_file(name: &str) -> Vec<u8> {
 /// Serves the sample under `/good`, half of it under `/cut`, another file under `/wrong`, and
 /// nothing elsewhere. Returns its address, and the paths that it is asked for.
 fn serve() -> Outcome<(String, Receiver<String>)> {
+    serve_through("http", |stream| stream)
+}
+
+fn serve_through<S: Read + Write>(
+    scheme: &str,
+    wrap: impl Fn(TcpStream) -> S + Send + 'static,
+) -> Outcome<(String, Receiver<String>)> {
     let (listener, (log, requests)) = (TcpListener::bind("127.0.0.1:0")?, channel());
-    let address = format!("http://{}", listener.local_addr()?);
+    let address = format!("{scheme}://{}", listener.local_addr()?);
     std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            let path = head[0].split(' ').nth(1).unwrap();
+        for mut stream in listener.incoming().flatten().map(wrap) {
+            let Some(path) = requested(&mut stream) else { continue };
             let (status, body) = match path[1..].split_once('/') {
                 Some(("good" | "cut", name)) => ("200 OK", sample_file(name)),
                 Some(("wrong", _)) => ("200 OK", sample_file("train-labels-idx1-ubyte.gz")),
                 _ => ("404 Not Found", Vec::new()),
             };
-            _ = log.send(path.to_owned());
             let sent = if path.starts_with("/cut") { body.len() / 2 } else { body.len() };
+            _ = log.send(path);
             _ = write!(
                 stream,
                 "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
@@ -46,6 +48,13 @@ fn serve() -> Outcome<(String, Receiver<String>)> {
         }
     });
     Ok((address, requests))
+}
+
+/// Reads a request's head, and returns what it asks for.
+fn requested(stream: impl Read) -> Option<String> {
+    let lines = BufReader::new(stream).lines().map_while(Result::ok);
+    let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    head.first()?.split(' ').nth(1).map(str::to_owned)
 }
 
 fn remote(address: &str, folders: &[&str]) -> Remote {
@@ -83,6 +92,63 @@ fn a_failed_download_leaves_nothing_and_says_where_the_files_go() -> Outcome {
         &format!("Put {} and {} in {}", FILES[0], FILES[1], cache.path().display()),
     );
     assert_eq!(cache.path().read_dir()?.count(), 0);
+    Ok(())
+}
+
+/// Runs a command that downloads from `mirror`, with these variables and no other proxy, and returns
+/// its error. The sample isn't all of MNIST, so even a download that arrives is refused.
+fn download_error(mirror: &str, variables: &[(&str, &std::ffi::OsStr)]) -> Outcome<String> {
+    let shell = Shell::with_model()?;
+    let mut command = shell.command("predict model --data mnist");
+    for name in ["ALL_PROXY", "HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY"] {
+        command.env_remove(name).env_remove(name.to_lowercase());
+    }
+    let failed = command
+        .env("GIBBON_MNIST_MIRRORS", mirror)
+        .envs(variables.iter().copied())
+        .assert()
+        .code(1);
+    Ok(String::from_utf8(failed.get_output().stderr.clone())?)
+}
+
+/// Only on Linux can a variable add to the system's certificates.
+#[cfg(target_os = "linux")]
+#[test]
+fn the_systems_certificates_decide_whom_to_trust() -> Outcome {
+    use rustls::pki_types::pem::PemObject;
+    use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+    let tls = crate::support::fixture("tls");
+    let chain = vec![CertificateDer::from_pem_file(tls.join("server.pem"))?];
+    let key = PrivateKeyDer::from_pem_file(tls.join("server-key.pem"))?;
+    let builder = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::aws_lc_rs::default_provider().into(),
+    );
+    let builder = builder.with_safe_default_protocol_versions()?.with_no_client_auth();
+    let config = std::sync::Arc::new(builder.with_single_cert(chain, key)?);
+    let (address, requests) = serve_through("https", move |stream| {
+        rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone()).unwrap(), stream)
+    })?;
+    let mirror = format!("{address}/good");
+    assert!(download_error(&mirror, &[])?.contains("certificate") && requests.try_recv().is_err());
+    let trusting =
+        download_error(&mirror, &[("SSL_CERT_FILE", tls.join("authority.pem").as_os_str())])?;
+    assert!(trusting.contains("the checksum is wrong"), "{trusting}");
+    Ok(())
+}
+
+#[test]
+fn a_proxy_is_used_unless_the_host_is_excepted() -> Outcome {
+    // This proxy refuses everything, so the server hears only from those who go round it.
+    let ((proxy, proxied), (server, direct)) = (serve()?, serve()?);
+    let (mirror, proxy) = (format!("{server}/good"), ("HTTP_PROXY", proxy.as_ref()));
+    download_error(&mirror, &[proxy])?;
+    assert!(
+        proxied.try_recv()?.contains(server.trim_start_matches("http://"))
+            && direct.try_recv().is_err()
+    );
+    download_error(&mirror, &[proxy, ("NO_PROXY", "127.0.0.1".as_ref())])?;
+    assert!(proxied.try_recv().is_err() && direct.try_recv().is_ok());
     Ok(())
 }
 

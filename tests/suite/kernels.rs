@@ -1,20 +1,15 @@
-//! Every kernel variant against the reference, and through naga's three back ends.
+//! Every kernel variant against the reference.
 
 use gibbon::Shape;
-use gibbon::attack::{Attack, Norm, Recipe, craft};
 use gibbon::bench::cases;
-use gibbon::gpu::Gpu;
+use gibbon::gpu::{Gpu, HlslCompiler};
 use gibbon::kernel::{Batch, Kernels, Noise, Output, Precision, Rule, Schedule};
-use gibbon::model::{Architecture, Convolution, Description, Method, Training, Window};
-use gibbon::network::Network;
-use gibbon::train::train;
-use naga::back::{hlsl, msl, spv};
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use gibbon::model::{Convolution, Window};
 
-use crate::support::{Outcome, assert_refused, kernels, tiny_problem};
+use crate::support::{Outcome, assert_refused, kernels};
 
-/// Runs the case table on a device of its own, and returns the shaders that it compiled.
-fn check_cases(choose: fn(&Kernels) -> bool) -> Outcome<Vec<String>> {
+/// Runs the case table on a device of its own.
+fn check_cases(choose: fn(&Kernels) -> bool) -> Outcome {
     let gpu = Gpu::new()?;
     let kernels = Kernels::every_schedule(&gpu)
         .into_iter()
@@ -26,95 +21,31 @@ fn check_cases(choose: fn(&Kernels) -> bool) -> Outcome<Vec<String>> {
         .collect::<Result<Vec<_>, _>>()?;
     let failed: Vec<_> = checks.iter().filter(|check| !check.passed).collect();
     assert!(failed.is_empty(), "{failed:#?}");
-    let shaders = gpu.compiled_shaders();
-    assert!(shaders.len() > checks.len() / 2);
-    Ok(shaders)
-}
-
-fn validated(
-    source: &str,
-    capabilities: Capabilities,
-) -> Outcome<(naga::Module, naga::valid::ModuleInfo)> {
-    let module = naga::front::wgsl::parse_str(source)?;
-    let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module)?;
-    Ok((module, info))
-}
-
-fn to_spirv(source: &str) -> Outcome {
-    let (module, info) = validated(source, spv::supported_capabilities())?;
-    let options = spv::Options { lang_version: (1, 3), ..Default::default() };
-    assert!(!spv::write_vec(&module, &info, &options, None)?.is_empty());
+    assert!(gpu.compiled_shaders().len() > checks.len() / 2);
     Ok(())
-}
-
-fn to_every_language(source: &str) -> Outcome {
-    let (module, info) = validated(source, msl::supported_capabilities())?;
-    let options = msl::Options { lang_version: (2, 4), ..Default::default() };
-    let (_, translation) = msl::write_string(&module, &info, &options, &Default::default())?;
-    assert!(matches!(translation.entry_point_names[..], [Ok(_)]));
-
-    let (module, info) = validated(source, hlsl::supported_capabilities())?;
-    let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
-    let reflection = hlsl::Writer::new(String::new(), &options, &Default::default())
-        .write(&module, &info, None)?;
-    assert!(matches!(reflection.entry_point_names[..], [Ok(_)]));
-    to_spirv(source)
 }
 
 /// On a software adapter this is the subgroup schedule.
 #[test]
-fn the_adapters_own_schedule_matches_the_reference_and_translates() -> Outcome {
-    check_cases(|_| true)?.iter().try_for_each(|source| to_every_language(source))
+fn the_adapters_own_schedule_matches_the_reference() -> Outcome {
+    check_cases(|_| true)
 }
 
 /// On a GPU, which has no use for it, this is the portable schedule again.
 #[test]
-fn the_schedule_for_no_subgroups_matches_the_reference_and_translates() -> Outcome {
-    let shaders =
-        check_cases(|it| !matches!(it.schedule(), Schedule::Subgroup { shuffles: true, .. }))?;
-    shaders.iter().try_for_each(|source| to_every_language(source))
+fn the_schedule_for_no_subgroups_matches_the_reference() -> Outcome {
+    check_cases(|it| !matches!(it.schedule(), Schedule::Subgroup { shuffles: true, .. }))
 }
 
 #[test]
-fn the_portable_schedule_matches_the_reference_and_translates() -> Outcome {
-    let shaders = check_cases(|kernels| kernels.schedule() == Schedule::Portable)?;
-    shaders.iter().try_for_each(|source| to_every_language(source))
-}
-
-#[test]
-fn the_shaders_of_every_attack_and_method_translate() -> Outcome {
-    let (kernels, (architecture, data)) = (Kernels::new(&Gpu::new()?), tiny_problem(4)?);
-    let architecture = Architecture::new(&Description::open("mlp")?, architecture.input(), 4)?;
-    let training = Training {
-        method: Method::Trades,
-        epsilon: 0.01,
-        learning_rate: 0.01,
-        ..Training::default()
-    };
-    let network = Network::new(
-        &kernels,
-        &train(&kernels, &architecture, &data, &training, &mut |_| {})?.model,
-    )?;
-    for (attack, norm) in Attack::ALL.into_iter().flat_map(|it| [(it, Norm::Linf), (it, Norm::L2)])
-    {
-        craft(
-            &network,
-            &data,
-            &Recipe { norm, ..Recipe::new(attack.within(1.0, Some(3), None)) },
-            &mut |_| {},
-        )?;
-    }
-    let shaders = kernels.gpu().compiled_shaders();
-    assert_eq!(shaders.iter().filter(|source| source.contains("fn advance(")).count(), 12);
-    shaders.iter().try_for_each(|source| to_every_language(source))
+fn the_portable_schedule_matches_the_reference() -> Outcome {
+    check_cases(|kernels| kernels.schedule() == Schedule::Portable)
 }
 
 #[test]
 #[ignore = "needs f16 matrix units: scripts/test-f16 runs it"]
-fn f16_matches_the_reference_and_translates() -> Outcome {
-    check_cases(|kernels| kernels.precision() == Precision::F16)?
-        .iter()
-        .try_for_each(|source| to_spirv(source))
+fn f16_matches_the_reference() -> Outcome {
+    check_cases(|kernels| kernels.precision() == Precision::F16)
 }
 
 #[test]
@@ -122,6 +53,7 @@ fn the_schedule_suits_the_adapter() {
     let kernels = kernels();
     let expected = match (kernels.gpu().adapter().software, kernels.gpu().subgroup_size()) {
         (false, _) => "portable",
+        _ if kernels.gpu().adapter().hlsl_compiler == Some(HlslCompiler::Fxc) => "portable",
         (true, Some(_)) => "subgroup",
         (true, None) => "unshared",
     };

@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{Outcome, in_repository};
 
-/// From the top down. `reference` stands aside: it may use what lies under `network`, and only
-/// `bench` may use it.
-const ROWS: [&[&str]; 15] = [
+/// From the top down.
+const ROWS: [&[&str]; 17] = [
     &["cli"],
     &["report"],
     &["reproduce", "bench"],
@@ -15,7 +14,9 @@ const ROWS: [&[&str]; 15] = [
     &["train"],
     &["evaluate"],
     &["attack"],
-    &["network", "reference"],
+    &["network"],
+    &["check"],
+    &["reference"],
     &["kernel"],
     &["gpu"],
     &["model", "data"],
@@ -71,7 +72,9 @@ fn modules_import_only_from_below_and_keep_to_their_jobs() -> Outcome {
             .collect::<Vec<_>>()
             .join("\n");
         for import in imports(&code).into_iter().filter(|&import| import != module) {
-            let allowed = row(import) > Some(own) && (import != "reference" || module == "bench");
+            // The reference only ever checks: no result may come from it.
+            let may_check = ["bench", "check"].contains(&module) || path.ends_with("self_check.rs");
+            let allowed = row(import) > Some(own) && (import != "reference" || may_check);
             assert!(allowed, "{} imports {import}", path.display());
         }
         assert!(module == "gpu" || !code.contains("wgpu::"), "{} names wgpu", path.display());

@@ -31,6 +31,7 @@ mod plans;
 mod readers;
 mod reference;
 mod robust_training;
+mod shaders;
 mod shapes;
 mod support;
 #[cfg(feature = "cli")]

@@ -81,7 +81,7 @@ pub fn fixture(name: &str) -> PathBuf {
 
 pub fn random_data(shape: Shape, count: usize, classes: u32) -> Outcome<Dataset> {
     let mut random = ChaCha8Rng::seed_from_u64(5);
-    let pixels = Pixels::Bytes((0..count * shape.size()).map(|_| random.random()).collect());
+    let pixels = Pixels::Bytes((0..count * shape.size()).map(|_| random.random::<u8>()).collect());
     Ok(Dataset::new(shape, pixels, Some((0..count as u32).map(|image| image % classes).collect()))?)
 }
 

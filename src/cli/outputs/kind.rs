@@ -25,7 +25,7 @@ pub enum Kind {
     Checkpoint,
     Detector,
     AttackArchive,
-    /// The folder of an attack's pictures.
+
     Folder,
     /// Several images in one picture.
     Overview,
@@ -102,7 +102,7 @@ impl Display for Kind {
             Self::Checkpoint => "a checkpoint",
             Self::Detector => "a detector",
             Self::AttackArchive => "an archive of attacked images",
-            Self::Folder => "a folder of pictures or an NPZ archive",
+            Self::Folder => "a folder",
             Self::Overview => "an overview picture",
             Self::Page(_) => "this command's page",
             Self::SweepTable => "a sweep's table",
@@ -111,7 +111,7 @@ impl Display for Kind {
     }
 }
 
-fn opening(path: &Path) -> String {
+pub(super) fn opening(path: &Path) -> String {
     let mut bytes = Vec::new();
     _ = File::open(path).and_then(|file| file.take(OPENING_BYTES).read_to_end(&mut bytes));
     String::from_utf8_lossy(&bytes).into_owned()

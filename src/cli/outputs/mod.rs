@@ -3,9 +3,9 @@
 //! An output may replace only what an earlier run of the same kind wrote, and never what this run
 //! reads. It is locked until the command ends, so that two runs can't share it.
 
+mod collection;
 mod kind;
 mod lock;
-mod pictures;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
@@ -16,9 +16,9 @@ use gibbon::file;
 use gibbon::sweep::Folder;
 use same_file::is_same_file;
 
+pub use collection::{Collection, Contents, picture_name};
 pub use kind::Kind;
 use lock::Lock;
-pub use pictures::PictureFolder;
 
 /// What one run reads, and what it has claimed to write.
 pub struct Outputs {

@@ -29,6 +29,7 @@ fn a_side_file_stays_inside_the_models_folder() -> Outcome {
         with_location("sub/below.weights", &folder)??
             == Model::load(fixture("onnx/side-file.onnx"))?
     );
+    #[cfg_attr(not(unix), expect(unused_mut))]
     let mut refusals = vec![
         ("../beside.weights", "outside the model's folder"),
         ("/absolute.weights", "outside the model's folder"),

@@ -1,7 +1,7 @@
 //! Average pools, curves, scales and rearrangements, each forward and backward.
 
 use super::rule::{Fusion, output, sink};
-use crate::bench::rig::Rig;
+use crate::check::rig::Rig;
 use crate::gpu::Plan;
 use crate::kernel::Kernels;
 use crate::model::{Affine, Averaging, Curve, Rearrangement};

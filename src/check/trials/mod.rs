@@ -1,25 +1,25 @@
 //! For each operation: its inputs, its plan, and what the reference expects of it.
 
+mod bookkeeping;
+mod images;
+mod losses;
 mod rule;
 mod searches;
-mod steps;
 mod unweighted;
 
-pub(super) use rule::Fusion;
+pub use rule::Fusion;
 use rule::{indices, output, sink};
-pub(super) use searches::SearchTrial;
-use steps::{adam, add_noise, ascend, gather, score};
-pub(super) use unweighted::Unweighted;
+pub use unweighted::Unweighted;
 
 use super::rig::{At, Kind, Rig, Tensor};
 use crate::gpu::Plan;
-use crate::kernel::{Kernels, Loss, Noise, Output, Rule, Sink, Squeezer};
+use crate::kernel::{Kernels, Loss, Output, Rule, Sink, Step};
 use crate::model::{Convolution, Pooling};
 use crate::{Result, Shape, reference};
 
 /// An operation with its sizes.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Trial {
+pub enum Trial {
     Forward(Convolution, Fusion),
     /// The shape is the input's as its maker saw it, which a dense layer has flattened.
     InputGradient(Convolution, Shape, Fusion),
@@ -39,35 +39,13 @@ pub(super) enum Trial {
         fusion: Fusion,
     },
     SendBack(Shape, Fusion),
-    /// The logits reach plus or minus `spread`. With no loss, it is the attacks' margins.
-    Loss {
+    /// A [`Step::Loss`] whose logits reach plus or minus `spread`.
+    SaturatedLoss {
         classes: usize,
         spread: f32,
         loss: Option<Loss>,
     },
-    Adam(usize),
-    Squeeze {
-        shape: Shape,
-        squeezer: Squeezer,
-        soft: bool,
-    },
-    SqueezeGradient(Shape, Squeezer),
-    Search(SearchTrial, Shape),
-    Noise {
-        size: usize,
-        noise: Noise,
-        clip: bool,
-    },
-    Ascend {
-        size: usize,
-        stop: bool,
-        clip: bool,
-        descend: bool,
-    },
-    Gather {
-        size: usize,
-        bytes: bool,
-    },
+    Step(Step),
 }
 
 impl Trial {
@@ -142,46 +120,43 @@ impl Trial {
                 let sink = sink(rig, shape, fusion, |at| after.at(at).to_vec())?;
                 kernels.send_back(shape.size(), batch, &after.buffer, &sink)
             }
-            Self::Loss { classes, spread, loss } => score(kernels, rig, classes, spread, loss),
-            Self::Squeeze { shape, squeezer, soft } => {
-                let (input, output) = (
-                    rig.floats(batch, shape.size(), [0.0, 1.0])?,
-                    rig.blank(Kind::Float, batch, shape.size())?,
-                );
-                rig.expect(&output, |at| {
-                    reference::squeeze(squeezer, soft, shape, input.at(at))
-                        .iter()
-                        .map(|it| it.value)
-                        .collect()
-                });
-                kernels.squeeze(squeezer, soft, shape, batch, &input.buffer, &output.buffer)
+            Self::SaturatedLoss { classes, spread, loss } => {
+                losses::loss(kernels, rig, classes, spread, loss)
             }
-            Self::SqueezeGradient(shape, squeezer) => {
-                // Coarse values tie.
-                rig.coarse = true;
-                let (input, after) =
-                    (rig.floats(batch, shape.size(), [0.0, 1.0])?, rig.images(shape.size())?);
-                let gradient =
-                    |at| reference::squeeze_gradient(squeezer, shape, input.at(at), after.at(at));
-                let sink =
-                    sink(rig, shape, Fusion { accumulate: true, ..Fusion::default() }, gradient)?;
-                kernels.squeeze_gradient(
-                    squeezer,
-                    shape,
-                    batch,
-                    &input.buffer,
-                    &after.buffer,
-                    &sink,
-                )
-            }
-            Self::Search(trial, shape) => trial.prepare(kernels, rig, shape),
-            Self::Adam(size) => adam(kernels, rig, size),
-            Self::Noise { size, noise, clip } => add_noise(kernels, rig, size, noise, clip),
-            Self::Ascend { size, stop, clip, descend } => {
-                ascend(kernels, rig, size, stop, clip, descend)
-            }
-            Self::Gather { size, bytes } => gather(kernels, rig, size, bytes),
+            Self::Step(step) => prepare_step(step, kernels, rig),
         }
+    }
+}
+
+fn prepare_step(step: Step, kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
+    match step {
+        Step::Noise { limits, noise, numbered } => {
+            images::add_noise(kernels, rig, limits, noise, numbered)
+        }
+        Step::Ascend { limits, stop, descend } => {
+            images::ascend(kernels, rig, limits, stop, descend)
+        }
+        Step::Squeeze { shape, squeezer, soft } => {
+            images::squeeze(kernels, rig, shape, squeezer, soft)
+        }
+        Step::SqueezeGradient(shape, squeezer) => {
+            images::squeeze_gradient(kernels, rig, shape, squeezer)
+        }
+        Step::Loss { classes, loss } => losses::loss(kernels, rig, classes, 5.0, loss),
+        Step::Objective { name, classes, gradient } => {
+            losses::objective(kernels, rig, name, classes, gradient)
+        }
+        Step::Divergence { classes, weighted } => {
+            losses::divergence(kernels, rig, classes, weighted)
+        }
+        Step::Apgd(_) | Step::Square | Step::DeepFool | Step::Lbfgs { .. } => {
+            searches::search(&kernels.exact(), rig, step)
+        }
+        Step::Adam(size) => bookkeeping::adam(kernels, rig, size),
+        Step::Gather { size, bytes } => bookkeeping::gather(kernels, rig, size, bytes),
+        Step::LookUp => bookkeeping::look_up(kernels, rig),
+        Step::Tick => bookkeeping::tick(kernels, rig),
+        Step::SwapRows => bookkeeping::swap_rows(kernels, rig),
     }
 }
 
@@ -249,9 +224,5 @@ fn parameters(rig: &mut Rig, geometry: &Convolution) -> Result<Tensor> {
 /// Random images, of which the second is flat like MNIST's background, and so full of ties.
 fn with_ties(rig: &mut Rig, size: usize) -> Result<Tensor> {
     let random = rig.images(size)?;
-    let mut element = (0..size).cycle();
-    rig.filled(Kind::Float, rig.batch, size, |_, at| {
-        let value = random.at(at)[element.next().unwrap_or_default()];
-        if at.image == 1 { 0.5 } else { value }
-    })
+    rig.computed(size, |at, element| if at.image == 1 { 0.5 } else { random.at(at)[element] })
 }

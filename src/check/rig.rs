@@ -18,14 +18,14 @@ const TAIL: usize = 64;
 
 /// How a buffer's words are read.
 #[derive(Clone, Copy)]
-pub(super) enum Kind {
+pub enum Kind {
     Float,
     Whole,
 }
 
 /// A buffer, and what its covered rows held at first.
 #[derive(Clone)]
-pub(super) struct Tensor {
+pub struct Tensor {
     pub buffer: Buffer,
     kind: Kind,
     layout: Batch,
@@ -35,7 +35,7 @@ pub(super) struct Tensor {
 
 /// One model's one image, counted within the batch.
 #[derive(Clone, Copy)]
-pub(super) struct At {
+pub struct At {
     pub model: usize,
     pub image: usize,
 }
@@ -57,12 +57,14 @@ impl Tensor {
 }
 
 /// The buffers of one case, and what they should hold after it.
-pub(super) struct Rig {
+pub struct Rig {
     pub gpu: Gpu,
     pub batch: Batch,
     random: ChaCha8Rng,
     /// Whether values are multiples of 1/32, whose sums are exact. Ties then fall alike on both sides.
     pub coarse: bool,
+    /// Whether it only plans, and so needs no values.
+    is_unfilled: bool,
     expectations: Vec<(Tensor, Vec<f64>)>,
     /// The time that the reference took.
     pub reference_seconds: f64,
@@ -76,9 +78,15 @@ impl Rig {
             batch,
             random,
             coarse: false,
+            is_unfilled: false,
             expectations: Vec::new(),
             reference_seconds: 0.0,
         }
+    }
+
+    /// A rig for a plan that won't be run.
+    pub fn unfilled(gpu: &Gpu, batch: Batch) -> Self {
+        Self { is_unfilled: true, ..Self::new(gpu, batch) }
     }
 
     /// One row for each model, such as its parameters.
@@ -105,9 +113,22 @@ impl Rig {
         self.filled(Kind::Whole, self.batch, size, |random, _| random.random_range(0..bound) as f64)
     }
 
+    /// For each image, the values that `value` gives for its elements.
+    pub fn computed(&mut self, size: usize, value: impl Fn(At, usize) -> f64) -> Result<Tensor> {
+        let mut element = (0..size).cycle();
+        self.filled(Kind::Float, self.batch, size, |_, at| {
+            value(at, element.next().unwrap_or_default())
+        })
+    }
+
     /// Nothing but poison.
     pub fn blank(&mut self, kind: Kind, layout: Batch, size: usize) -> Result<Tensor> {
-        let buffer = self.gpu.upload(&vec![POISON; layout.values(size) + TAIL])?;
+        let words = layout.values(size) + TAIL;
+        let buffer = if self.is_unfilled {
+            self.gpu.zeros(words)
+        } else {
+            self.gpu.upload(&vec![POISON; words])
+        }?;
         Ok(Tensor { buffer, kind, layout, size, rows: Vec::new() })
     }
 
@@ -119,7 +140,7 @@ impl Rig {
         mut value: impl FnMut(&mut ChaCha8Rng, At) -> f64,
     ) -> Result<Tensor> {
         let mut tensor = self.blank(kind, layout, size)?;
-        for (at, start) in tensor.places() {
+        for (at, start) in tensor.places().filter(|_| !self.is_unfilled) {
             let words = (0..size).map(|_| match kind {
                 Kind::Float => (value(&mut self.random, at) as f32).to_bits(),
                 Kind::Whole => value(&mut self.random, at) as u32,
@@ -144,10 +165,25 @@ impl Rig {
 
     /// Records what each covered row of `tensor` should hold.
     pub fn expect(&mut self, tensor: &Tensor, row: impl FnMut(At) -> Vec<f64>) {
+        if self.is_unfilled {
+            return;
+        }
         let start = Instant::now();
         let expected = tensor.places().map(|(at, _)| at).flat_map(row).collect();
         self.reference_seconds += start.elapsed().as_secs_f64();
         self.expectations.push((tensor.clone(), expected));
+    }
+
+    /// Records what all of a buffer without guards should hold.
+    pub fn expect_whole(&mut self, buffer: &Buffer, kind: Kind, values: Vec<f64>) {
+        let tensor = Tensor {
+            buffer: buffer.clone(),
+            kind,
+            layout: Batch::of(1),
+            size: values.len(),
+            rows: Vec::new(),
+        };
+        self.expectations.push((tensor, values));
     }
 
     /// The worst relative error. A touched guard or a wrong whole number makes it infinite.

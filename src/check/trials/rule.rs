@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use crate::bench::rig::{At, Kind, Rig};
+use crate::check::rig::{At, Kind, Rig};
 use crate::kernel::{BLOCKED, Clock, Dropout, Output, Purpose, Rule, Sink};
 use crate::model::{Pooling, Window};
 use crate::{Result, Shape, reference};
@@ -98,13 +98,8 @@ pub(super) fn sink(
         let earlier = |index: usize| if fusion.accumulate { target.at(at)[index] } else { 0.0 };
         routed.iter().enumerate().map(|(index, slope)| earlier(index) + scale * slope).collect()
     });
-    let mut element = (0..shape.size()).cycle();
-    let values = rig.filled(Kind::Float, rig.batch, shape.size(), |_, at| {
-        if routes.at(at)[element.next().unwrap_or_default()] == f64::from(BLOCKED) {
-            0.0
-        } else {
-            0.7
-        }
+    let values = rig.computed(shape.size(), |at, element| {
+        if routes.at(at)[element] == f64::from(BLOCKED) { 0.0 } else { 0.7 }
     })?;
     // Plain ReLU goes by its zeros, and everything else by its routes.
     let routes = (fusion.pool || fusion.dropout).then_some(routes.buffer);

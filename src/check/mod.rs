@@ -1,0 +1,36 @@
+//! Running one kernel on made-up values, and comparing it with the reference. The self-check, the
+//! tests, `verify` and the benchmarks all do it this way.
+
+mod rig;
+mod trials;
+
+pub use rig::Rig;
+pub use trials::{Fusion, Trial, Unweighted};
+
+use crate::gpu::Gpu;
+use crate::kernel::{Batch, Kernels, Step};
+use crate::{Error, Result};
+
+/// A driver that miscomputes is wrong by far more, and rounding over the largest sizes by far less.
+const STEP_TOLERANCE: f64 = 1e-3;
+
+/// The self-check of one step.
+pub fn step(kernels: &Kernels, step: Step) -> Result<()> {
+    let mut rig = Rig::new(kernels.gpu(), Batch::of(3).range(1, 2));
+    let plan = Trial::Step(step).prepare(kernels, &mut rig)?;
+    plan.run()?;
+    let (error, labels) = (rig.error()?, plan.to_string());
+    let kernel = format!("the kernel `{}`", labels.lines().last().unwrap_or_default());
+    if error <= STEP_TOLERANCE { Ok(()) } else { Err(miscomputes(kernels.gpu(), &kernel, error)) }
+}
+
+/// The error for a self-check in which `what` was off by this share.
+pub fn miscomputes(gpu: &Gpu, what: &str, error: f64) -> Error {
+    let adapter = gpu.adapter();
+    Error::Device(format!(
+        "{adapter}, with the driver {}, gives wrong results: {what} differs from the CPU's by {:.1}%. \
+         Update the driver, clear its shader cache, or choose another adapter",
+        adapter.driver,
+        100.0 * error.min(1.0)
+    ))
+}

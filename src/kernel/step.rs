@@ -1,0 +1,100 @@
+//! The kernels round a network, named by what decides their shaders, so that the self-check can try
+//! the very shader that is about to be used.
+
+use super::{Kernels, Loss, Noise, Squeezer};
+use crate::gpu::Plan;
+use crate::model::Norm;
+use crate::{Result, Shape};
+
+/// Runs a step on made-up values, and fails unless it gives the reference's result.
+pub(crate) type StepCheck = fn(&Kernels, Step) -> Result<()>;
+
+/// A kernel of an attack or of training, without its buffers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Step {
+    /// `numbered` is whether the images' places in the data come from a table.
+    Noise {
+        limits: Limits,
+        noise: Noise,
+        numbered: bool,
+    },
+    Ascend {
+        limits: Limits,
+        stop: bool,
+        descend: bool,
+    },
+    /// With no loss, it is the attacks' margins.
+    Loss {
+        classes: usize,
+        loss: Option<Loss>,
+    },
+    /// `name` is the objective's in its shader.
+    Objective {
+        name: &'static str,
+        classes: usize,
+        gradient: bool,
+    },
+    /// With `weighted` it is a term of the loss, and otherwise an attack's direction.
+    Divergence {
+        classes: usize,
+        weighted: bool,
+    },
+    Apgd(Limits),
+    Square,
+    DeepFool,
+    Lbfgs {
+        region: bool,
+    },
+    Squeeze {
+        shape: Shape,
+        squeezer: Squeezer,
+        soft: bool,
+    },
+    SqueezeGradient(Shape, Squeezer),
+    Adam(usize),
+    Gather {
+        size: usize,
+        bytes: bool,
+    },
+    LookUp,
+    Tick,
+    SwapRows,
+}
+
+/// What keeps images of `size` values near their originals.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub size: usize,
+    pub norm: Norm,
+    pub clip: bool,
+    pub region: bool,
+}
+
+impl Kernels {
+    /// The same kernels, whose networks and steps aren't compared with the reference before use.
+    pub fn without_self_check(&self) -> Self {
+        Self { self_check: false, step_check: None, ..self.clone() }
+    }
+
+    pub(crate) fn has_self_check(&self) -> bool {
+        self.self_check
+    }
+
+    /// The same kernels, which pass each new step through `check`. That needs the reference, which
+    /// this module can't import.
+    pub(crate) fn with_step_check(&self, check: StepCheck) -> Self {
+        Self { step_check: self.self_check.then_some(check), ..self.clone() }
+    }
+
+    /// The step's plan, once its shader is known to be right.
+    pub(super) fn checked(&self, step: Step, plan: Result<Plan>) -> Result<Plan> {
+        let plan = plan?;
+        if let Some(check) = self.step_check {
+            plan.check_once(
+                || Ok(String::new()),
+                || check(&self.without_self_check(), step).map(|()| true),
+            )?;
+        }
+        Ok(plan)
+    }
+}
