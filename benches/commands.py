@@ -95,8 +95,7 @@ def compare(binary: str, device: str, budget: float) -> None:
 
         row(
             f"`attack --attack pgd`, {images} images",
-            # With a source, every image takes all 40 steps, as in PyTorch.
-            attack_rate("--attack pgd --source @0"),
+            attack_rate("--attack pgd"),
             pytorch_rate("pgd", images),
             "images/s",
         )

@@ -59,11 +59,7 @@ def compare(name: str, options: argparse.Namespace, device: str, folder: Path) -
     predict = [options.gibbon, "predict", str(model), "--data", str(data), "--batch-size", str(batch), "--limit"]
     one, five = (min(wall_seconds([*predict, str(count * batch)], {}) for _ in range(2)) for count in (1, 5))
     attack = f"--attack pgd --epsilon {EPSILON} --steps {steps} --limit {attacked}".split()
-    # With a source, every image takes all its steps, as in PyTorch.
-    runs = [
-        gibbon("attack", model, "--data", data, "--out", folder / "out.npz", "--source", model, *attack)
-        for _ in range(2)
-    ]
+    runs = [gibbon("attack", model, "--data", data, "--out", folder / "out.npz", *attack) for _ in range(2)]
     ours = [4 * batch / (five - one), runs[1]["images_per_second"]]
 
     theirs = [0.0, 0.0]

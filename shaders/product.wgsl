@@ -52,7 +52,7 @@ fn tile_for(workgroup: u32) -> Tile {
     group = workgroup / (across * down) % GROUPS;
     let part = workgroup / (across * down * GROUPS);
     let k_start = part * uniforms.part_depth;
-    let k_end = min(k_start + uniforms.part_depth, uniforms.depth);
+    let k_end = min(k_start + uniforms.part_depth, depth(uniforms.images));
     return Tile(workgroup / across % down * TILE_ROWS, workgroup % across * TILE_COLUMNS, part, k_start, k_end);
 }
 

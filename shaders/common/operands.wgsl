@@ -5,7 +5,7 @@
 {% set type = "vec4f" if run == 4 else "f32" %}
 {{ readable(name, run) }}
 fn fetch_{{ name }}(outer: u32, k: u32) -> {{ type }} {
-    let index = select(ABSENT, {{ name }}_index(outer, k), (outer < {{ count }}) & (k < depth()));
+    let index = select(ABSENT, {{ name }}_index(outer, k), (outer < {{ count }}) & (k < depth(args.images)));
     let constant = {{ type }}(f32(index == ONE));
 {% if mirrored %}
     // On a CPU, a branch costs more than a load that is thrown away.

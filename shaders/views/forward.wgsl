@@ -5,7 +5,7 @@
 
 const COLUMNS = GROUP_OUTPUTS;
 
-fn depth() -> u32 {
+fn depth(images: u32) -> u32 {
     return WEIGHT_ROWS;
 }
 

@@ -4,7 +4,7 @@
 
 const COLUMNS = GROUP_INPUTS;
 
-fn depth() -> u32 {
+fn depth(images: u32) -> u32 {
     return TAPS * GROUP_OUTPUTS;
 }
 

@@ -8,7 +8,7 @@ const SHIFT = PADDING % TAP_STEP;
 const SQUARES = (IN_EXTENT + SHIFT + TAP_STEP - 1u) / TAP_STEP;
 const ALL_SQUARES = SQUARES.x * SQUARES.y;
 
-fn depth() -> u32 {
+fn depth(images: u32) -> u32 {
     return REACHING_TAPS * GROUP_OUTPUTS;
 }
 

@@ -5,8 +5,8 @@
 
 const COLUMNS = GROUP_OUTPUTS;
 
-fn depth() -> u32 {
-    return args.images * OUT_PIXELS;
+fn depth(images: u32) -> u32 {
+    return images * OUT_PIXELS;
 }
 
 fn a_index(row: u32, k: u32) -> u32 {

@@ -11,7 +11,7 @@ const SHIFT = (PADDING + WINDOW_SIZE + 1u) % 2u;
 const SQUARES = (IN_EXTENT + SHIFT + 1u) / 2u;
 const ALL_SQUARES = SQUARES.x * SQUARES.y;
 
-fn depth() -> u32 {
+fn depth(images: u32) -> u32 {
     return REACH.x * REACH.y * GROUP_OUTPUTS;
 }
 

@@ -6,8 +6,8 @@
 const COLUMNS = WEIGHT_ROWS + BIAS_ROWS;
 const WINDOWS = OUT_PIXELS / 4u;
 
-fn depth() -> u32 {
-    return args.images * WINDOWS;
+fn depth(images: u32) -> u32 {
+    return images * WINDOWS;
 }
 
 fn a_index(row: u32, k: u32) -> u32 {

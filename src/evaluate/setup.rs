@@ -3,11 +3,11 @@
 //! A model that is shown the wrong pixels or labels gets a verdict that says nothing about it.
 
 use super::predict::Classifier;
-use crate::Result;
 use crate::data::{ClassOrder, Dataset, Pixels};
 use crate::model::{Model, Normalization};
 use crate::network::Network;
 use crate::statistics::{above_chance, is_near_chance};
+use crate::{Result, Shape};
 
 const SAMPLE_IMAGES: usize = 100;
 /// Fewer images than this show nothing.
@@ -20,6 +20,8 @@ const BAD: f64 = 0.5;
 const SCREENED_IMAGES: usize = 16;
 /// A better set-up must mend more images than it spoils by this many standard deviations.
 const CLEARLY: f64 = 3.0;
+/// Between two better set-ups, this many decide.
+const PROBABLY: f64 = 1.5;
 /// It must also get this far from guessing, since one useless set-up can beat another.
 const USEFUL: f64 = 0.3;
 
@@ -29,13 +31,15 @@ type Lists = (&'static [f32], &'static [f32]);
 const RANGES: [Lists; 2] = [(&[0.0], &[1.0 / 255.0]), (&[0.5], &[0.5])];
 /// MNIST's and Fashion-MNIST's.
 const GREY: [Lists; 2] = [(&[0.1307], &[0.3081]), (&[0.286], &[0.353])];
-/// ImageNet's, CIFAR-10's in its two usual forms, and Caffe's, which has blue first.
-const COLOUR: [Lists; 4] = [
-    (&[0.485, 0.456, 0.406], &[0.229, 0.224, 0.225]),
+/// CIFAR-10's in its two usual forms. They are so like ImageNet's that only small images get them.
+const SMALL_COLOUR: [Lists; 2] = [
     (&[0.4914, 0.4822, 0.4465], &[0.247, 0.2435, 0.2616]),
     (&[0.4914, 0.4822, 0.4465], &[0.2023, 0.1994, 0.201]),
-    (&[0.4076, 0.458, 0.485], &[1.0 / 255.0]),
 ];
+const LARGEST_SMALL_SIDE: usize = 64;
+/// ImageNet's, and Caffe's, which has blue first.
+const COLOUR: [Lists; 2] =
+    [(&[0.485, 0.456, 0.406], &[0.229, 0.224, 0.225]), (&[0.4076, 0.458, 0.485], &[1.0 / 255.0])];
 
 /// How images and labels are brought to a model.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -110,7 +114,11 @@ pub fn check_setup(
         all.iter().copied().filter(|&it| !own.correct[it]).take(SCREENED_IMAGES).collect();
     let screened = sample.select(wrong.iter().copied())?;
     for other in other_pixels(model, given, own.accuracy() < BAD) {
-        if trials.iter().any(|trial| trial.accuracy() >= GOOD) {
+        // A normalisation can do well by resembling the right one, so that alone ends nothing.
+        if trials
+            .iter()
+            .any(|it| it.accuracy() >= GOOD && it.setup.normalization == given.normalization)
+        {
             break;
         }
         let mended =
@@ -125,9 +133,10 @@ pub fn check_setup(
     }
 
     let classes = model.architecture().classes();
-    trials.retain(|it| it.clearly_beats(&own) && above_chance(it.accuracy(), classes) >= USEFUL);
-    // Of two that do equally well, the earlier is the plainer.
-    let best = trials.into_iter().rev().max_by(|a, b| a.accuracy().total_cmp(&b.accuracy()));
+    trials.retain(|it| it.beats(&own, CLEARLY) && above_chance(it.accuracy(), classes) >= USEFUL);
+    // The earlier ones are the likelier, so a later one must win by more than luck.
+    let best =
+        trials.into_iter().reduce(|best, it| if it.beats(&best, PROBABLY) { it } else { best });
     let better = best.map(|it| (it.setup.clone(), it.accuracy()));
     let is_near_chance = is_near_chance(own.accuracy(), classes);
     let in_doubt = better.is_some() || is_near_chance;
@@ -155,13 +164,13 @@ impl Trial {
         self.correct.iter().filter(|&&correct| correct).count() as f64 / self.correct.len() as f64
     }
 
-    /// McNemar's test.
-    fn clearly_beats(&self, other: &Self) -> bool {
+    /// McNemar's test, at this many standard deviations.
+    fn beats(&self, other: &Self, deviations: f64) -> bool {
         let only = |a: &Self, b: &Self| {
             a.correct.iter().zip(&b.correct).filter(|(a, b)| a > b).count() as f64
         };
         let (mended, spoilt) = (only(self, other), only(other, self));
-        mended > spoilt && mended - spoilt >= CLEARLY * (mended + spoilt).sqrt()
+        mended > spoilt && mended - spoilt >= deviations * (mended + spoilt).sqrt()
     }
 }
 
@@ -181,14 +190,15 @@ fn numberings(data: &Dataset, given: &Conventions) -> Result<Vec<(Conventions, V
 
 /// The usual other ways to prepare pixels. `both` allows changing the order and the normalisation at once.
 fn other_pixels(model: &Model, given: &Conventions, both: bool) -> Vec<Conventions> {
-    let channels = model.architecture().input().channels;
+    let input @ Shape { channels, .. } = model.architecture().input();
     // Otherwise its file settles the normalisation, and only one that was added can be wrong.
     let is_open =
         model.is_imported() && (given.normalization.is_some() || model.normalization().is_none());
     let usual = match channels {
         _ if !is_open => Vec::new(),
-        1 => [&GREY[..], &RANGES].concat(),
-        3 => [&COLOUR[..], &RANGES].concat(),
+        1 => [GREY, RANGES].concat(),
+        3 if input.height <= LARGEST_SMALL_SIDE => [SMALL_COLOUR, COLOUR, RANGES].concat(),
+        3 => [COLOUR, RANGES].concat(),
         _ => RANGES.into(),
     };
     let usual = usual

@@ -150,7 +150,6 @@ impl Product {
             .flag("shuffles", matches!(tiling.schedule, Schedule::Subgroup { shuffles: true, .. }))
             .constant("WIDTH", self.width)
             .count("rows", extent.rows)
-            .count("depth", extent.depth)
             .count("parts", parts)
             .count("part_depth", part_depth);
         let mut finish = Plan::new(gpu);

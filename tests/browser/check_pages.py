@@ -26,6 +26,7 @@ INSPECTOR = """<iframe src="{page}" width="{width}" height="800" onload="
     pictures: all('img').map(it => it.naturalWidth),
     charts: all('svg').length,
     shaded: all('.heat td').filter(it => it.style.background).length,
+    tallest: Math.max(...all('th').map(it => it.offsetHeight)),
     overflows: page.documentElement.scrollWidth > page.documentElement.clientWidth,
   }}))"></iframe>"""
 
@@ -40,7 +41,9 @@ def inspect(chromium: str, page: Path, width: int) -> dict[str, object]:
     command = [chromium, *flags, f"--user-data-dir={page.parent / 'profile'}", inspector.as_uri()]
     dump = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
     found: dict[str, object] = json.loads(unquote(re.findall(r"<body>(.*)</body>", dump)[0]))
-    assert not found["foreign"] and not found["overflows"] and found["shaded"], found
+    assert not found["foreign"] and not found["overflows"], found
+    # A name that wraps letter by letter makes its cell many lines high.
+    assert isinstance(found["tallest"], int) and found["tallest"] < 60, found
     return found
 
 
@@ -60,8 +63,8 @@ def main() -> None:
                 pixels[..., number] += 150
                 Image.fromarray(pixels).save(folder / "data" / label / f"<i>{image}.png")
 
-        def run(*words: str) -> None:
-            subprocess.run([gibbon, *words, "--data", "data"], cwd=folder, capture_output=True, check=True)
+        def run(*words: str, data: tuple[str, ...] = ("--data", "data")) -> None:
+            subprocess.run([gibbon, *words, *data], cwd=folder, capture_output=True, check=True)
 
         training = ["--arch", "mlp", "--method", "standard", "--learning-rate", "0.01"]
         run("train", *training, "--out", MODEL)
@@ -70,10 +73,21 @@ def main() -> None:
 
         for width in (1200, 380):
             audit = inspect(chromium, folder / "audit.html", width)
-            assert audit["first"] == "verdict" and audit["charts"] == 1, audit
+            assert audit["first"] == "verdict" and audit["charts"] == 1 and audit["shaded"], audit
             assert all(it in str(audit["text"]) for it in [*CLASSES, MODEL, "<i>0.png", "upper bound"]), audit
             assert isinstance(audit["pictures"], list) and len(audit["pictures"]) > 3 and all(audit["pictures"])
-        assert " ± " in str(inspect(chromium, folder / "grid" / "results.html", 1200)["text"])
+        sweep = inspect(chromium, folder / "grid" / "results.html", 1200)
+        assert " ± " in str(sweep["text"]) and sweep["shaded"], sweep
+
+        images = random.integers(0, 256, (1000, 6, 6), np.uint8)
+        np.savez(folder / "wide.npz", images=images, labels=np.arange(1000))
+        (folder / "names.txt").write_text("".join(f"a rather long name for class {it}\n" for it in range(1000)))
+        wide = ("--data", "wide.npz", "--classes", "names.txt")
+        run("train", *training, "--out", "wide", data=wide)
+        run("eval", "wide", "--attack", "fgsm", "--report", "wide.html", data=wide)
+        for width in (1200, 380):
+            text = str(inspect(chromium, folder / "wide.html", width)["text"])
+            assert "commonest confusions" in text and len(text) < 10_000, text
     print("The pages show their verdict, charts and pictures, and names stay text.")
 
 
