@@ -1,4 +1,4 @@
-// What a search climbs, and its gradient for the logits. Each objective rises as the label loses.
+// What a search maximises, and its gradient for the logits. Each objective rises as the label loses.
 // `args.sense` turns it round where the label is a target.
 {% include "schedules/each.wgsl" %}
 {% include "common/logits.wgsl" %}

@@ -102,7 +102,7 @@ fn pass_for(search: &Search, network: &Network, capacity: usize) -> Result<Pass>
 
 fn batch_size(network: &Network, images: usize, recipe: &Recipe) -> Result<usize> {
     let size = network.batch_size(images, recipe.batch_size)?;
-    if let Search::Noise(_) | Search::Climb(..) = recipe.search {
+    if let Search::Noise(_) | Search::Pgd(..) = recipe.search {
         return Ok(size);
     }
     let state = Technique::MOST_VECTORS * network.architecture().input().size();
@@ -143,7 +143,7 @@ impl Attacker<'_> {
             return Ok(());
         }
         let mut pending: Vec<_> = (0..self.data.count()).collect();
-        if !matches!(recipe.search, Search::Noise(_) | Search::Climb(..) | Search::Lbfgs(_)) {
+        if !matches!(recipe.search, Search::Noise(_) | Search::Pgd(..) | Search::Lbfgs(_)) {
             self.look_at_originals(&pending)?;
         }
         let rounds = self.rounds();

@@ -1,8 +1,8 @@
 //! Searching for adversarial images. An attack never grades itself.
 
 mod attacker;
-mod climb;
 mod lbfgs;
+mod pgd;
 mod recipe;
 mod region;
 mod round;
@@ -14,9 +14,9 @@ mod target;
 
 pub(crate) use attacker::craft_at;
 pub use attacker::{Crafted, craft};
-pub use climb::Climb;
-pub(crate) use climb::Climber;
 pub use lbfgs::{Accomplice, Goal, Lbfgs};
+pub use pgd::Pgd;
+pub(crate) use pgd::PgdAttack;
 pub use recipe::Recipe;
 pub use region::Region;
 pub use search::{Attack, Effort, Search};

@@ -75,7 +75,7 @@ impl Recipe {
             .iter()
             .try_for_each(|&epsilon| self.norm.check_length("epsilon", epsilon))?;
         match &self.search {
-            Search::Climb(climb, _) => climb.check(self.norm)?,
+            Search::Pgd(pgd, _) => pgd.check(self.norm)?,
             Search::Lbfgs(lbfgs) => lbfgs.check()?,
             Search::DeepFool(_) => {
                 ensure!(

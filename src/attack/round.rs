@@ -4,7 +4,7 @@ use super::attacker::Attacker;
 use super::lbfgs::Descent;
 use super::recipe::sure_margin;
 use super::scored::Scored;
-use super::{Climb, Climber, Norm, Search, rows};
+use super::{Norm, Pgd, PgdAttack, Search, rows};
 use crate::Result;
 use crate::kernel::{Ball, Noise, Precision, Purpose, Rival, Searches, Status, Technique, Terms};
 use crate::network::Mode;
@@ -57,14 +57,12 @@ impl Attacker<'_> {
                     .run()?;
                 return Ok((0..images.len()).map(|row| (row, Status::default())).collect());
             }
-            Search::Climb(climb, epsilon) => {
-                let climb = Climb {
-                    stop_when_fooled: climb.stop_when_fooled && !recipe.goes_on(),
-                    ..*climb
-                };
+            Search::Pgd(pgd, epsilon) => {
+                let pgd =
+                    Pgd { stop_when_fooled: pgd.stop_when_fooled && !recipe.goes_on(), ..*pgd };
                 let (step_sizes, margins) =
-                    (&gpu.upload(&[climb.step_size(*epsilon)])?, &gpu.zeros(batch.capacity())?);
-                return run(&Climber { pass, climb, ball, step_sizes, margins, clocks, targeted });
+                    (&gpu.upload(&[pgd.step_size(*epsilon)])?, &gpu.zeros(batch.capacity())?);
+                return run(&PgdAttack { pass, pgd, ball, step_sizes, margins, clocks, targeted });
             }
             Search::Lbfgs(lbfgs) => {
                 let classes: Vec<_> = images.iter().map(|&image| self.classes[image]).collect();

@@ -1,4 +1,4 @@
-//! The searches that climb an objective of the logits: APGD, Square, DeepFool, Carlini–Wagner, JSMA.
+//! The searches that maximise an objective of the logits: APGD, Square, DeepFool, Carlini–Wagner, JSMA.
 
 use super::rows::Turns;
 use crate::Result;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Climb, Lbfgs};
+use super::{Lbfgs, Pgd};
 use crate::kernel::CARLINI_WAGNER_ROUNDS;
 
 /// AutoAttack's budgets.
@@ -82,13 +82,13 @@ impl Attack {
         step_size: Option<f32>,
     ) -> Search {
         let radius = epsilon.unwrap_or(0.0);
-        let climb = |make: fn(usize) -> Climb| Climb { step_size, ..make(steps.unwrap_or(40)) };
+        let pgd = |make: fn(usize) -> Pgd| Pgd { step_size, ..make(steps.unwrap_or(40)) };
         let bounded = |usual| Effort { steps: steps.unwrap_or(usual), epsilon: Some(radius) };
         let least = |usual| Effort { epsilon, ..bounded(usual) };
         match self {
-            Self::Fgsm => Search::Climb(Climb::FGSM, radius),
-            Self::Bim => Search::Climb(climb(Climb::bim), radius),
-            Self::Pgd => Search::Climb(climb(Climb::pgd), radius),
+            Self::Fgsm => Search::Pgd(Pgd::FGSM, radius),
+            Self::Bim => Search::Pgd(pgd(Pgd::from_original), radius),
+            Self::Pgd => Search::Pgd(pgd(Pgd::with_random_start), radius),
             Self::Apgd => Search::Apgd(bounded(APGD_STEPS)),
             Self::ApgdT => Search::TargetedApgd(bounded(APGD_STEPS)),
             Self::Square => Search::Square(bounded(SQUARE_QUERIES)),
@@ -119,7 +119,7 @@ pub enum Search {
     /// Each value moves by plus or minus this ζ. It looks at no model.
     Noise(f32),
     /// FGSM, BIM or PGD, within this ε.
-    Climb(Climb, f32),
+    Pgd(Pgd, f32),
     /// Auto-PGD on cross-entropy.
     Apgd(Effort),
     /// Auto-PGD on the ratio loss: a round for each of up to nine wrong classes, or for the target.
@@ -143,7 +143,7 @@ impl Search {
     pub fn effort(&self) -> Effort {
         match *self {
             Self::Noise(zeta) => Effort { steps: 0, epsilon: Some(zeta) },
-            Self::Climb(Climb { steps, .. }, epsilon) => Effort { steps, epsilon: Some(epsilon) },
+            Self::Pgd(Pgd { steps, .. }, epsilon) => Effort { steps, epsilon: Some(epsilon) },
             Self::Auto(epsilon) => {
                 Effort { steps: 10 * APGD_STEPS + SQUARE_QUERIES, epsilon: Some(epsilon) }
             }
@@ -160,7 +160,7 @@ impl Search {
     /// Whether a restart can find something new.
     pub fn is_random(&self) -> bool {
         match self {
-            Self::Climb(climb, _) => climb.random_start,
+            Self::Pgd(pgd, _) => pgd.random_start,
             Self::Apgd(_) | Self::TargetedApgd(_) | Self::Square(_) | Self::Auto(_) => true,
             _ => false,
         }
@@ -178,7 +178,7 @@ impl Search {
     pub(super) fn turns(&self) -> usize {
         let steps = self.effort().steps;
         match self {
-            Self::Noise(_) | Self::Climb(..) | Self::Lbfgs(_) => steps,
+            Self::Noise(_) | Self::Pgd(..) | Self::Lbfgs(_) => steps,
             Self::CarliniWagner(..) => CARLINI_WAGNER_ROUNDS * steps + 1,
             _ => steps + 1,
         }

@@ -6,7 +6,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 
-use crate::attack::{Climb, Climber};
+use crate::attack::{Pgd, PgdAttack};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Plan;
@@ -217,13 +217,13 @@ impl Workload {
         }?;
         pass.load(&data.images(0..self.batch_size), &data.labels()?[..self.batch_size])?;
         let clocks = Clocks::new(gpu, &[Clock::default()])?;
-        let (climb, margins) = (Climb::pgd(40), &gpu.zeros(self.batch_size)?);
+        let (pgd, margins) = (Pgd::with_random_start(40), &gpu.zeros(self.batch_size)?);
         let (radii, step_sizes) =
-            (gpu.upload(&[DEFAULT_RADIUS])?, &gpu.upload(&[climb.step_size(DEFAULT_RADIUS)])?);
+            (gpu.upload(&[DEFAULT_RADIUS])?, &gpu.upload(&[pgd.step_size(DEFAULT_RADIUS)])?);
         let ball = pass.ball(&radii, true);
-        let climber = Climber {
+        let attack = PgdAttack {
             pass: &pass,
-            climb,
+            pgd,
             ball,
             step_sizes,
             margins,
@@ -231,10 +231,8 @@ impl Workload {
             targeted: false,
         };
         let plan = |batch| {
-            let attack = attacking.then(|| climber.whole(batch, batch));
-            Ok(attack
-                .unwrap_or_else(|| Ok(Plan::new(gpu)))?
-                .then(pass.forward(batch, Mode::Inference)?))
+            let steps = if attacking { attack.all_steps(batch, batch)? } else { Plan::new(gpu) };
+            Ok(steps.then(pass.forward(batch, Mode::Inference)?))
         };
         if !check {
             return plan(pass.batch());

@@ -87,8 +87,8 @@ struct Effort {
 impl Effort {
     fn new(attack: Attack, grading: &Grading) -> Self {
         let search = grading.search(attack);
-        let step_size = if let Search::Climb(climb, epsilon) = search {
-            Some(climb.step_size(epsilon))
+        let step_size = if let Search::Pgd(pgd, epsilon) = search {
+            Some(pgd.step_size(epsilon))
         } else {
             None
         };

@@ -100,7 +100,7 @@ pub fn assess(
     seed: u64,
     observer: Observer,
 ) -> Result<Assessment> {
-    let Detector { model, partner, stranger, rule, seen } = detector;
+    let Detector { model, partner, transfer_model, rule, seen } = detector;
     crate::error::ensure_fraction("epsilon", epsilon)?;
     data.check_shape(model.architecture().input())?;
     let fresh: Vec<_> = hashes(data)
@@ -130,7 +130,7 @@ pub fn assess(
     for kind in Kind::FITTED.into_iter().chain([Kind::LbfgsPushed, Kind::Fgsm, Kind::Pgd]) {
         workshop.add(kind, model, None, observer)?;
     }
-    workshop.add(Kind::Transfer, &Network::new(kernels, stranger)?, None, observer)?;
+    workshop.add(Kind::Transfer, &Network::new(kernels, transfer_model)?, None, observer)?;
     // The least that keeps the score under the threshold, however sure M becomes.
     let confidence = (1.0 - rule.calibration().threshold).clamp(0.001, 0.999);
     let accomplice = |network: &Network, squeezer| {

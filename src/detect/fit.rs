@@ -155,7 +155,8 @@ pub fn fit(
     let [drawn, others] = draw(count, held_out, fitting.seed);
     let (originals, training) = (data.select(drawn)?, data.select(others)?);
     let partner = partner.make(kernels, model, [data, &training], fitting, observer)?;
-    let stranger = partner::stranger(kernels, model, &training, fitting.seed, observer)?;
+    let transfer_model =
+        partner::transfer_model(kernels, model, &training, fitting.seed, observer)?;
 
     let (networks, squeezers) = (
         [Network::new(kernels, model)?, Network::new(kernels, &partner)?],
@@ -175,7 +176,13 @@ pub fn fit(
         .try_for_each(|kind| workshop.add(kind, &networks[0], None, observer))?;
     let (rule, trials) = calibrate(&workshop.sets, &squeezers, fitting)?;
     Ok((
-        Detector { model: model.clone(), partner, stranger, rule, seen: hashes(data).collect() },
+        Detector {
+            model: model.clone(),
+            partner,
+            transfer_model,
+            rule,
+            seen: hashes(data).collect(),
+        },
         trials,
     ))
 }

@@ -3,9 +3,7 @@
 use serde::Serialize;
 
 use super::guard::{Reader, Reading};
-use crate::attack::{
-    Accomplice, Climb, Crafted, Goal, Lbfgs, Recipe, Region, Search, Target, craft,
-};
+use crate::attack::{Accomplice, Crafted, Goal, Lbfgs, Pgd, Recipe, Region, Search, Target, craft};
 use crate::data::{Dataset, Pixels};
 use crate::evaluate::{Outcome, median, outcomes};
 use crate::model::DEFAULT_RADIUS;
@@ -232,9 +230,12 @@ impl Workshop<'_> {
                     Some(Target::Own),
                 )
             }
-            Kind::Fgsm => (Search::Climb(Climb::FGSM, self.epsilon), None),
+            Kind::Fgsm => (Search::Pgd(Pgd::FGSM, self.epsilon), None),
             Kind::Pgd | Kind::Transfer => (
-                Search::Climb(Climb { stop_when_fooled: false, ..Climb::pgd(40) }, self.epsilon),
+                Search::Pgd(
+                    Pgd { stop_when_fooled: false, ..Pgd::with_random_start(40) },
+                    self.epsilon,
+                ),
                 None,
             ),
         };

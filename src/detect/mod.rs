@@ -35,7 +35,7 @@ pub struct Detector {
     /// M′.
     pub partner: Model,
     /// A third model, on which [`assess`] makes attacks that know neither.
-    pub stranger: Model,
+    pub transfer_model: Model,
     /// How readings become verdicts.
     pub rule: Rule,
     /// The hashes of the images that fitting saw.

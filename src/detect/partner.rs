@@ -13,7 +13,7 @@ use crate::{Error, Observer, Result};
 /// A twin stops at this share of M's training.
 const TWIN_SHARE: f64 = 0.8;
 /// The third model sees no more images than this.
-const STRANGER_IMAGES: usize = 20_000;
+const TRANSFER_IMAGES: usize = 20_000;
 
 /// Where M′ comes from.
 #[derive(Clone, Debug, Default)]
@@ -84,7 +84,7 @@ impl Partner {
 }
 
 /// An ordinary model that shares no weights with M or M′.
-pub(super) fn stranger(
+pub(super) fn transfer_model(
     kernels: &Kernels,
     model: &Model,
     data: &Dataset,
@@ -93,7 +93,7 @@ pub(super) fn stranger(
 ) -> Result<Model> {
     let (method, seed) = (Method::Standard, seed.wrapping_add(2));
     let training = Training { method, seed, epochs: 1, learning_rate: 2e-3, ..Training::default() };
-    small(kernels, model, &data.drawn(STRANGER_IMAGES, seed)?, &training, observer)
+    small(kernels, model, &data.drawn(TRANSFER_IMAGES, seed)?, &training, observer)
 }
 
 fn small(

@@ -10,6 +10,7 @@ use crate::container::{Format, Parsed, Tensor};
 use crate::model::Model;
 
 const FORMAT: Format = Format { name: "detector", version: 1 };
+/// The names in the file. The third is the transfer model's.
 const MODELS: [&str; 3] = ["model", "partner", "stranger"];
 const SEEN: &str = "seen";
 
@@ -28,7 +29,9 @@ impl Detector {
         let mut seen: Vec<_> = self.seen.iter().copied().collect();
         seen.sort_unstable();
         let mut tensors = vec![Tensor::new(SEEN, Dtype::U64, vec![seen.len()], &seen)];
-        for (name, model) in MODELS.into_iter().zip([&self.model, &self.partner, &self.stranger]) {
+        for (name, model) in
+            MODELS.into_iter().zip([&self.model, &self.partner, &self.transfer_model])
+        {
             let bytes = model.encode()?;
             tensors.push(Tensor::new(name, Dtype::U8, vec![bytes.len()], &bytes));
         }
@@ -37,9 +40,9 @@ impl Detector {
 
     fn decode(bytes: &[u8]) -> Parsed<Self> {
         let (rule, tensors) = (FORMAT.metadata(bytes)?, SafeTensors::deserialize(bytes)?);
-        let [model, partner, stranger] =
+        let [model, partner, transfer_model] =
             MODELS.map(|name| Model::decode(tensors.tensor(name)?.data()));
         let seen = bytemuck::pod_collect_to_vec(tensors.tensor(SEEN)?.data()).into_iter().collect();
-        Ok(Self { model: model?, partner: partner?, stranger: stranger?, rule, seen })
+        Ok(Self { model: model?, partner: partner?, transfer_model: transfer_model?, rule, seen })
     }
 }

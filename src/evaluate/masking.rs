@@ -42,11 +42,11 @@ pub enum Sign {
 
 /// `flat` tells, for some images that the model has right, whether the gradient is zero.
 pub(super) fn signs(grades: &Grades, flat: &[bool]) -> Vec<Sign> {
-    let climbs = |attack: Attack| {
+    let follows_gradients = |attack: Attack| {
         !attack.seeks_least_change() && ![Attack::Fgsm, Attack::Square].contains(&attack)
     };
-    let climbing = grades.0.iter().filter(|grade| grade.attack.is_some_and(climbs));
-    let strongest = climbing.min_by_key(|grade| grade.count());
+    let iterative = grades.0.iter().filter(|grade| grade.attack.is_some_and(follows_gradients));
+    let strongest = iterative.min_by_key(|grade| grade.count());
     let (images, of) = (flat.iter().filter(|&&flat| flat).count(), flat.len());
     let signs = [
         strongest.and_then(|strongest| fgsm_far_above(grades, strongest)),

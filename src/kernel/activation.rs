@@ -22,7 +22,7 @@ impl Kernels {
         if let Some(addend) = addend {
             dispatch = dispatch.reads("addend", addend, batch.values(size));
         }
-        self.for_each(output.describe(dispatch, batch, size)?, batch, size, width_for(&[size]))
+        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width_for(&[size]))
     }
 
     /// Stores `output_gradient`, with `size` values an image, in `sink`. With [`Sink::through`]
@@ -36,6 +36,6 @@ impl Kernels {
     ) -> Result<Plan> {
         let dispatch = Dispatch::new("send back", "ops/send_back.wgsl");
         let dispatch = dispatch.reads("output_gradient", output_gradient, batch.values(size));
-        self.for_each(sink.describe(dispatch, batch, size)?, batch, size, sink.width(size))
+        self.for_each(sink.bind(dispatch, batch, size)?, batch, size, sink.width(size))
     }
 }

@@ -34,7 +34,7 @@ impl Kernels {
     ) -> Result<Plan> {
         let models = learning_rates.size();
         let dispatch = clocks
-            .describe(Dispatch::new("adam", "ops/adam.wgsl"), models)
+            .bind(Dispatch::new("adam", "ops/adam.wgsl"), models)
             .reads("gradient", gradient, models * size)
             .reads("learning_rates", learning_rates, models)
             .writes("means", &moments.means, models * size)

@@ -80,7 +80,7 @@ impl Batch {
     }
 
     /// Gives `common/batch.wgsl` its arguments.
-    pub(super) fn describe(self, dispatch: Dispatch) -> Result<Dispatch> {
+    pub(super) fn bind(self, dispatch: Dispatch) -> Result<Dispatch> {
         let Self { first, images, capacity, .. } = self;
         ensure!(
             first.saturating_add(images) <= capacity,

@@ -59,7 +59,7 @@ impl Clocks {
         Random { clocks: self.clone(), purpose }
     }
 
-    pub(super) fn describe(&self, dispatch: Dispatch, models: usize) -> Dispatch {
+    pub(super) fn bind(&self, dispatch: Dispatch, models: usize) -> Dispatch {
         dispatch.reads("clocks", &self.buffer, models * Self::WORDS)
     }
 }
@@ -97,9 +97,9 @@ impl Random {
         self.clocks.places.is_some()
     }
 
-    pub(super) fn describe(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
+    pub(super) fn bind(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
         let places = self.clocks.places.as_ref();
-        let dispatch = (self.clocks.describe(dispatch, batch.models()))
+        let dispatch = (self.clocks.bind(dispatch, batch.models()))
             .count("purpose", self.purpose.code() as usize)
             .flag("numbered", places.is_some());
         places.into_iter().fold(dispatch, |dispatch, it| dispatch.reads("places", it, it.size()))
@@ -122,7 +122,7 @@ impl Kernels {
     ) -> Result<Plan> {
         let models = values[0].size();
         let dispatch = clocks
-            .describe(Dispatch::new("schedule", "ops/look_up.wgsl"), models)
+            .bind(Dispatch::new("schedule", "ops/look_up.wgsl"), models)
             .count("period", table.size() / (3 * models))
             .reads("table", table, table.size());
         let named = ["radii", "step_sizes", "learning_rates"].into_iter().zip(values);

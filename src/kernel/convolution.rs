@@ -1,7 +1,7 @@
 //! Convolutions, dense layers and matrix products, forward and backward.
 
 use super::product::{Product, View};
-use super::{Batch, Kernels, Output, Schedule, Sink, describe_window, width_for};
+use super::{Batch, Kernels, Output, Schedule, Sink, bind_window, width_for};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::model::{Convolution, Pooling, Window};
@@ -21,7 +21,7 @@ impl Kernels {
         parameters: &Buffer,
         output: &Output,
     ) -> Result<Plan> {
-        let dispatch = describe(Dispatch::new("forward", "product.wgsl"), geometry)?;
+        let dispatch = bind(Dispatch::new("forward", "product.wgsl"), geometry)?;
         let shape = geometry.output();
         ensure!(
             !output.rule.pool || Pooling::halving(shape).halves_exactly(),
@@ -29,7 +29,7 @@ impl Kernels {
             "convolve: a fused pool needs even sides, but the output is {shape}"
         );
         let size = if output.rule.pool { shape.size() / 4 } else { shape.size() };
-        let dispatch = output.describe(dispatch, batch, size)?.reads(
+        let dispatch = output.bind(dispatch, batch, size)?.reads(
             "biases",
             parameters,
             batch.models() * geometry.parameter_count(),
@@ -54,7 +54,7 @@ impl Kernels {
         parameters: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = describe(Dispatch::new("input gradient", "product.wgsl"), geometry)?;
+        let dispatch = bind(Dispatch::new("input gradient", "product.wgsl"), geometry)?;
         if let Some(unfolded) = self.worth_unfolding(geometry, batch) {
             let patches = self.gpu.zeros(batch.values(unfolded.input.size()))?;
             let product = self.input_gradient(
@@ -66,7 +66,7 @@ impl Kernels {
             )?;
             return Ok(product.then(self.fold(geometry, batch, &patches, sink)?));
         }
-        let dispatch = sink.describe(dispatch, batch, geometry.input.size())?;
+        let dispatch = sink.bind(dispatch, batch, geometry.input.size())?;
         self.product(Product {
             view: View::InputGradient,
             geometry: *geometry,
@@ -88,12 +88,11 @@ impl Kernels {
         output_gradient: &Buffer,
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
-        let dispatch = describe(Dispatch::new("weight gradient", "product.wgsl"), geometry)?
-            .writes(
-                "parameter_gradient",
-                parameter_gradient,
-                batch.models() * geometry.parameter_count(),
-            );
+        let dispatch = bind(Dispatch::new("weight gradient", "product.wgsl"), geometry)?.writes(
+            "parameter_gradient",
+            parameter_gradient,
+            batch.models() * geometry.parameter_count(),
+        );
         self.product(Product {
             view: View::WeightGradient,
             geometry: *geometry,
@@ -124,7 +123,7 @@ impl Kernels {
         sink: &Sink,
     ) -> Result<Plan> {
         let dispatch =
-            sink.describe(self.describe_winners("input", geometry)?, batch, geometry.input.size())?;
+            sink.bind(self.bind_winners("input", geometry)?, batch, geometry.input.size())?;
         let (operands, width) =
             ([tagged.clone(), parameters.clone()], sink.width(geometry.group_inputs()));
         let (view, geometry, result) =
@@ -142,7 +141,7 @@ impl Kernels {
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
         let size = batch.models() * geometry.parameter_count();
-        let dispatch = self.describe_winners("weight", geometry)?.writes(
+        let dispatch = self.bind_winners("weight", geometry)?.writes(
             "parameter_gradient",
             parameter_gradient,
             size,
@@ -160,9 +159,9 @@ impl Kernels {
         })
     }
 
-    fn describe_winners(&self, of: &str, geometry: &Convolution) -> Result<Dispatch> {
+    fn bind_winners(&self, of: &str, geometry: &Convolution) -> Result<Dispatch> {
         let label = format!("{of} gradient of the winners");
-        let dispatch = describe(Dispatch::new(&label, "product.wgsl"), geometry)?;
+        let dispatch = bind(Dispatch::new(&label, "product.wgsl"), geometry)?;
         ensure!(
             self.visits_winners(geometry),
             Mismatch,
@@ -197,7 +196,7 @@ impl Kernels {
         patches: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = describe(Dispatch::new("fold", "ops/fold.wgsl"), geometry)?;
+        let dispatch = bind(Dispatch::new("fold", "ops/fold.wgsl"), geometry)?;
         let (size, width) = (geometry.input.size(), sink.width(geometry.group_inputs()));
         let mirrored = self.gpu.adapter().software && self.gpu.can_mirror(patches, width);
         let dispatch = match mirrored {
@@ -210,7 +209,7 @@ impl Kernels {
             false => dispatch.reads("patches", patches, patches.size()),
         };
         self.for_each(
-            sink.describe(dispatch.flag("mirrored", mirrored), batch, size)?,
+            sink.bind(dispatch.flag("mirrored", mirrored), batch, size)?,
             batch,
             size,
             width,
@@ -219,9 +218,9 @@ impl Kernels {
 }
 
 /// Gives `common/convolution.wgsl` its constants.
-fn describe(dispatch: Dispatch, geometry: &Convolution) -> Result<Dispatch> {
+fn bind(dispatch: Dispatch, geometry: &Convolution) -> Result<Dispatch> {
     geometry.check()?;
-    Ok(describe_window(dispatch, geometry.window, geometry.input, geometry.output())
+    Ok(bind_window(dispatch, geometry.window, geometry.input, geometry.output())
         .constant("IN_CHANNELS", geometry.input.channels)
         .constant("OUT_CHANNELS", geometry.out_channels)
         .constant("GROUPS", geometry.groups)

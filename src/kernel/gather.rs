@@ -49,7 +49,7 @@ impl Kernels {
         ensure!(period > 0 && total > 0, Mismatch, "gather: there is no image to draw");
         let pixel_words = if shard.bytes { (held * size).div_ceil(4) } else { held * size };
         let dispatch = clocks
-            .describe(Dispatch::new("gather", "ops/gather.wgsl"), batch.models())
+            .bind(Dispatch::new("gather", "ops/gather.wgsl"), batch.models())
             .flag("bytes", shard.bytes)
             .count("period", period)
             .count("total", total)

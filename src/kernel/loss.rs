@@ -18,7 +18,7 @@ pub struct Scores<'a> {
 
 impl Scores<'_> {
     /// Binds `common/logits.wgsl`.
-    pub(super) fn describe(self, dispatch: Dispatch, batch: Batch) -> Result<Dispatch> {
+    pub(super) fn bind(self, dispatch: Dispatch, batch: Batch) -> Result<Dispatch> {
         let Self { classes, logits, labels } = self;
         ensure!(classes >= 2, Mismatch, "a loss needs at least 2 classes, but got {classes}");
         Ok(dispatch
@@ -95,10 +95,7 @@ impl Kernels {
             );
         }
         let step = Step::Divergence { classes: scores.classes, weighted: weighted.is_some() };
-        self.checked(
-            step,
-            self.for_each(sink.describe(dispatch, batch, scores.classes)?, batch, 1, 1),
-        )
+        self.checked(step, self.for_each(sink.bind(dispatch, batch, scores.classes)?, batch, 1, 1))
     }
 
     fn score(
@@ -109,7 +106,7 @@ impl Kernels {
         scores: Scores,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = sink.describe(scores.describe(dispatch, batch)?, batch, scores.classes)?;
+        let dispatch = sink.bind(scores.bind(dispatch, batch)?, batch, scores.classes)?;
         self.checked(
             Step::Loss { classes: scores.classes, loss },
             self.for_each(dispatch, batch, 1, 1),

@@ -103,7 +103,7 @@ impl Kernels {
     ) -> Result<Plan> {
         let workgroups = (batch.images() * size / width).div_ceil(INVOCATIONS);
         let dispatch = batch
-            .describe(dispatch)?
+            .bind(dispatch)?
             .streams(batch.models() * batch.images() * size)
             .constant("INVOCATIONS", INVOCATIONS);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
@@ -131,7 +131,7 @@ impl Kernels {
             Limit,
             "this attack takes images of up to {most} values, not {size}: use smaller images, or fgsm, bim or pgd in L∞"
         );
-        let dispatch = batch.describe(dispatch)?.constant("INVOCATIONS", invocations);
+        let dispatch = batch.bind(dispatch)?.constant("INVOCATIONS", invocations);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
             &self.gpu,
             batch.images(),
@@ -146,7 +146,7 @@ fn width_for(runs: &[usize]) -> usize {
 }
 
 /// Gives `common/window.wgsl` its constants.
-fn describe_window(dispatch: Dispatch, window: Window, input: Shape, output: Shape) -> Dispatch {
+fn bind_window(dispatch: Dispatch, window: Window, input: Shape, output: Shape) -> Dispatch {
     dispatch
         .constant("IN_HEIGHT", input.height)
         .constant("IN_WIDTH", input.width)

@@ -1,4 +1,4 @@
-//! What the searches climb.
+//! The objectives that the searches maximise.
 
 use super::{Batch, Kernels, Scores, Sink, Step};
 use crate::Result;
@@ -51,7 +51,7 @@ impl Kernels {
             Objective::Others => ("others", None),
         };
         let mut dispatch = scores
-            .describe(Dispatch::new(name, "ops/objective.wgsl"), batch)?
+            .bind(Dispatch::new(name, "ops/objective.wgsl"), batch)?
             .part("objective", name)
             .number("sense", if targeted { -1.0 } else { 1.0 })
             .writes("scores", results, batch.values(2));
@@ -63,7 +63,7 @@ impl Kernels {
             );
         }
         if let Some(sink) = sink {
-            dispatch = sink.describe(dispatch, batch, scores.classes)?;
+            dispatch = sink.bind(dispatch, batch, scores.classes)?;
         }
         let step = Step::Objective { name, classes: scores.classes, gradient: sink.is_some() };
         self.checked(step, self.for_each(dispatch, batch, 1, 1))

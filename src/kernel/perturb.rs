@@ -78,7 +78,7 @@ impl Kernels {
         ensure!(!signs || ball.norm == Norm::Linf, Mismatch, "sign noise needs an L∞ ball");
         let dispatch = ball.dispatch(label).flag("signs", signs);
         let step = Step::Noise { limits: ball.limits(), noise, numbered: random.is_numbered() };
-        self.checked(step, self.perturb(random.describe(dispatch, batch), batch, ball))
+        self.checked(step, self.perturb(random.bind(dispatch, batch), batch, ball))
     }
 
     /// Moves the images one step, and back into the ball. One step of the radius is FGSM.

@@ -17,8 +17,8 @@ impl Kernels {
         output: &Output,
     ) -> Result<Plan> {
         output.refuse_pool("curve")?;
-        let dispatch = describe_curve(curve).reads("input", input, batch.values(size));
-        self.for_each(output.describe(dispatch, batch, size)?, batch, size, width_for(&[size]))
+        let dispatch = bind_curve(curve).reads("input", input, batch.values(size));
+        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width_for(&[size]))
     }
 
     /// The gradient of a curve's input.
@@ -31,10 +31,10 @@ impl Kernels {
         output_gradient: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = (describe_curve(curve).noting("gradient"))
+        let dispatch = (bind_curve(curve).noting("gradient"))
             .reads("input", input, batch.values(size))
             .reads("output_gradient", output_gradient, batch.values(size));
-        self.for_each(sink.describe(dispatch, batch, size)?, batch, size, sink.width(size))
+        self.for_each(sink.bind(dispatch, batch, size)?, batch, size, sink.width(size))
     }
 
     /// Scales and shifts `input`, with `size` values an image.
@@ -47,9 +47,9 @@ impl Kernels {
         output: &Output,
     ) -> Result<Plan> {
         output.refuse_pool("scale")?;
-        let dispatch = self.describe_scale(affine, size)?.reads("input", input, batch.values(size));
+        let dispatch = self.bind_scale(affine, size)?.reads("input", input, batch.values(size));
         let width = width_for(&[affine.scale.len()]);
-        self.for_each(output.describe(dispatch, batch, size)?, batch, size, width)
+        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width)
     }
 
     /// The gradient of a scale's input.
@@ -61,10 +61,10 @@ impl Kernels {
         output_gradient: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = self.describe_scale(affine, size)?.noting("gradient");
+        let dispatch = self.bind_scale(affine, size)?.noting("gradient");
         let dispatch = dispatch.reads("input", output_gradient, batch.values(size));
         let width = sink.width(affine.scale.len());
-        self.for_each(sink.describe(dispatch, batch, size)?, batch, size, width)
+        self.for_each(sink.bind(dispatch, batch, size)?, batch, size, width)
     }
 
     /// Copies each output value from its source in `input`.
@@ -78,9 +78,9 @@ impl Kernels {
         output.refuse_pool("rearrange")?;
         moves.check()?;
         let table: Vec<_> = moves.sources.iter().map(|source| source.unwrap_or(u32::MAX)).collect();
-        let dispatch = self.describe_moves(&table, batch, input, moves.inputs)?;
+        let dispatch = self.bind_moves(&table, batch, input, moves.inputs)?;
         let size = table.len();
-        let dispatch = output.describe(dispatch.number("fill", moves.fill), batch, size)?;
+        let dispatch = output.bind(dispatch.number("fill", moves.fill), batch, size)?;
         self.for_each(dispatch, batch, size, 1)
     }
 
@@ -101,11 +101,11 @@ impl Kernels {
             (size + 1 + copies.partition_point(|&(source, _)| (source as usize) < input)) as u32
         });
         let table: Vec<_> = starts.chain(copies.iter().map(|&(_, at)| at)).collect();
-        let dispatch = self.describe_moves(&table, batch, output_gradient, moves.sources.len())?;
-        self.for_each(sink.describe(dispatch.noting("gradient"), batch, size)?, batch, size, 1)
+        let dispatch = self.bind_moves(&table, batch, output_gradient, moves.sources.len())?;
+        self.for_each(sink.bind(dispatch.noting("gradient"), batch, size)?, batch, size, 1)
     }
 
-    fn describe_scale(&self, Affine { scale, shift }: &Affine, size: usize) -> Result<Dispatch> {
+    fn bind_scale(&self, Affine { scale, shift }: &Affine, size: usize) -> Result<Dispatch> {
         let period = scale.len();
         ensure!(
             period > 0 && shift.len() == period && size.is_multiple_of(period),
@@ -118,7 +118,7 @@ impl Kernels {
         Ok(dispatch.reads("scales", &constants, 2 * period))
     }
 
-    fn describe_moves(
+    fn bind_moves(
         &self,
         table: &[u32],
         batch: Batch,
@@ -132,7 +132,7 @@ impl Kernels {
     }
 }
 
-fn describe_curve(curve: Curve) -> Dispatch {
+fn bind_curve(curve: Curve) -> Dispatch {
     let named = |name| Dispatch::new(name, "ops/curve.wgsl").part("curve", name);
     match curve {
         Curve::LeakyRelu(slope) => named("leaky relu").number("slope", slope),

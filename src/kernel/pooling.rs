@@ -1,6 +1,6 @@
 //! Pooling with any window. The usual 2×2 max-pool can be fused into a convolution instead.
 
-use super::{Batch, Kernels, Output, Sink, describe_window, width_for};
+use super::{Batch, Kernels, Output, Sink, bind_window, width_for};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -18,7 +18,7 @@ impl Kernels {
         output: &Output,
     ) -> Result<Plan> {
         output.refuse_pool("max-pool")?;
-        let dispatch = describe(Dispatch::new("max-pool", "ops/max_pool.wgsl"), pooling)?;
+        let dispatch = bind(Dispatch::new("max-pool", "ops/max_pool.wgsl"), pooling)?;
         let size = pooling.output().size();
         let dispatch = dispatch.reads("input", input, batch.values(pooling.input.size())).writes(
             "winners",
@@ -26,7 +26,7 @@ impl Kernels {
             batch.values(size),
         );
         let width = width_for(&[pooling.input.channels]);
-        self.for_each(output.describe(dispatch, batch, size)?, batch, size, width)
+        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width)
     }
 
     /// Sends each output's gradient to its winner.
@@ -38,13 +38,13 @@ impl Kernels {
         winners: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = describe(Dispatch::new("max-pool gradient", "ops/max_pool.wgsl"), pooling)?;
+        let dispatch = bind(Dispatch::new("max-pool gradient", "ops/max_pool.wgsl"), pooling)?;
         let (size, outputs) = (pooling.input.size(), batch.values(pooling.output().size()));
         let dispatch = dispatch
             .reads("output_gradient", output_gradient, outputs)
             .reads("winners", winners, outputs);
         self.for_each(
-            sink.describe(dispatch, batch, size)?,
+            sink.bind(dispatch, batch, size)?,
             batch,
             size,
             sink.width(pooling.input.channels),
@@ -60,10 +60,10 @@ impl Kernels {
         output: &Output,
     ) -> Result<Plan> {
         output.refuse_pool("average pool")?;
-        let (shape, dispatch) = (averaging.pooling.input, describe_average(averaging)?);
+        let (shape, dispatch) = (averaging.pooling.input, bind_average(averaging)?);
         let dispatch = dispatch.reads("input", input, batch.values(shape.size()));
         let (size, width) = (averaging.pooling.output().size(), width_for(&[shape.channels]));
-        self.for_each(output.describe(dispatch, batch, size)?, batch, size, width)
+        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width)
     }
 
     /// Shares each output's gradient among its window.
@@ -74,27 +74,26 @@ impl Kernels {
         output_gradient: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let (pooling, dispatch) =
-            (averaging.pooling, describe_average(averaging)?.noting("gradient"));
+        let (pooling, dispatch) = (averaging.pooling, bind_average(averaging)?.noting("gradient"));
         let dispatch =
             dispatch.reads("input", output_gradient, batch.values(pooling.output().size()));
         let (size, width) = (pooling.input.size(), sink.width(pooling.input.channels));
-        self.for_each(sink.describe(dispatch, batch, size)?, batch, size, width)
+        self.for_each(sink.bind(dispatch, batch, size)?, batch, size, width)
     }
 }
 
-fn describe(dispatch: Dispatch, pooling: &Pooling) -> Result<Dispatch> {
+fn bind(dispatch: Dispatch, pooling: &Pooling) -> Result<Dispatch> {
     pooling.check()?;
     pooling.window.check_taps()?;
     let dispatch = dispatch.constant("CHANNELS", pooling.input.channels);
-    Ok(describe_window(dispatch, pooling.window, pooling.input, pooling.output()))
+    Ok(bind_window(dispatch, pooling.window, pooling.input, pooling.output()))
 }
 
-fn describe_average(Averaging { pooling, counted }: &Averaging) -> Result<Dispatch> {
+fn bind_average(Averaging { pooling, counted }: &Averaging) -> Result<Dispatch> {
     let padding = pooling.window.padding;
     let within = counted.iter().zip(&padding).all(|(counted, padding)| counted <= padding);
     ensure!(within, Mismatch, "average pool: cannot count {counted:?} of the padding {padding:?}");
-    Ok(describe(Dispatch::new("average pool", "ops/average_pool.wgsl"), pooling)?
+    Ok(bind(Dispatch::new("average pool", "ops/average_pool.wgsl"), pooling)?
         .constant("COUNTED_TOP", counted[0])
         .constant("COUNTED_LEFT", counted[1])
         .constant("COUNTED_BOTTOM", counted[2])

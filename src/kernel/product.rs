@@ -144,7 +144,7 @@ impl Product {
 
         let (view, operands, gradient_operand) = self.view();
         let mut dispatch = batch
-            .describe(self.dispatch.clone())?
+            .bind(self.dispatch.clone())?
             .part("view", view)
             .flag("winners", extent.winners)
             .flag("shuffles", matches!(tiling.schedule, Schedule::Subgroup { shuffles: true, .. }))

@@ -35,7 +35,7 @@ impl Rule {
     }
 
     /// What the forward pass and its derivative both need.
-    fn describe(&self, dispatch: Dispatch, size: usize) -> Dispatch {
+    fn bind(&self, dispatch: Dispatch, size: usize) -> Dispatch {
         let dispatch = dispatch.constant("RULE_SIZE", size).flag("pool", self.pool);
         let dispatch = dispatch.flag("dropout", self.dropout.is_some());
         match &self.dropout {
@@ -71,13 +71,8 @@ impl Output {
     }
 
     /// Binds the forward half of `common/rule.wgsl`, for `size` values an image after the rule.
-    pub(super) fn describe(
-        &self,
-        dispatch: Dispatch,
-        batch: Batch,
-        size: usize,
-    ) -> Result<Dispatch> {
-        let mut dispatch = self.rule.describe(self.rule.noted(dispatch, "+"), size);
+    pub(super) fn bind(&self, dispatch: Dispatch, batch: Batch, size: usize) -> Result<Dispatch> {
+        let mut dispatch = self.rule.bind(self.rule.noted(dispatch, "+"), size);
         dispatch = dispatch.flag("relu", self.rule.relu).writes(
             "output",
             &self.values,
@@ -92,7 +87,7 @@ impl Output {
                 Setting,
                 "the dropout rate {rate} is outside [0, 1)"
             );
-            dispatch = random.describe(dispatch.number("dropout_rate", *rate), batch);
+            dispatch = random.bind(dispatch.number("dropout_rate", *rate), batch);
         }
         Ok(dispatch)
     }
@@ -146,17 +141,12 @@ impl Sink {
     }
 
     /// Binds the backward half of `common/rule.wgsl`, for `size` gradients an image.
-    pub(super) fn describe(
-        &self,
-        dispatch: Dispatch,
-        batch: Batch,
-        size: usize,
-    ) -> Result<Dispatch> {
+    pub(super) fn bind(&self, dispatch: Dispatch, batch: Batch, size: usize) -> Result<Dispatch> {
         let dispatch = dispatch
             .flag("accumulate", self.accumulate)
             .flag("tagged", self.tagged && self.origin.is_some());
         let Some((Output { values, rule, routes }, shape)) = &self.origin else {
-            return Ok(Rule::default().describe(dispatch, size).writes(
+            return Ok(Rule::default().bind(dispatch, size).writes(
                 "sink",
                 &self.gradient,
                 batch.values(size),
@@ -177,7 +167,7 @@ impl Sink {
             (routes.as_ref().unwrap_or(values), dispatch.flag("zeros_tell", zeros_tell));
         let unpooled = if rule.pool && !self.tagged { 4 * size } else { size };
         Ok(rule
-            .describe(rule.noted(dispatch, "through"), size)
+            .bind(rule.noted(dispatch, "through"), size)
             .constant("RULE_CHANNELS", shape.channels)
             .constant("RULE_COLUMNS", shape.width)
             .reads("routes", routes, batch.values(size))

@@ -122,7 +122,7 @@ impl Searches {
         Ok(gpu.read(&self.records)?.iter().map(status).collect())
     }
 
-    fn describe_technique(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
+    fn bind_technique(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
         let scored = |dispatch: Dispatch| dispatch.reads("scores", &self.scores, batch.values(2));
         let shape = self.terms.shape;
         match &self.technique {
@@ -141,7 +141,7 @@ impl Searches {
                     dispatch.writes(name, it, batch.values(1))
                 })
             }
-            Technique::Square(random) => scored(random.describe(dispatch, batch))
+            Technique::Square(random) => scored(random.bind(dispatch, batch))
                 .constant("CHANNELS", shape.channels)
                 .constant("HEIGHT", shape.height)
                 .constant("ACROSS", shape.width),
@@ -184,7 +184,7 @@ impl Kernels {
         }
         let width = if matches!(technique, Technique::Jsma) { 1 } else { width_for(&[size]) };
         let plan =
-            self.for_each_image(searches.describe_technique(dispatch, batch), batch, size, width);
+            self.for_each_image(searches.bind_technique(dispatch, batch), batch, size, width);
         let region = terms.region.is_some();
         let step = match technique {
             Technique::Apgd => {

@@ -39,8 +39,8 @@ impl Kernels {
         input: &Buffer,
         output: &Buffer,
     ) -> Result<Plan> {
-        let dispatch = describe("squeeze", squeezer, shape, batch, input)?.flag("soft", soft);
-        let dispatch = Output::plain(output).describe(dispatch, batch, shape.size())?;
+        let dispatch = bind("squeeze", squeezer, shape, batch, input)?.flag("soft", soft);
+        let dispatch = Output::plain(output).bind(dispatch, batch, shape.size())?;
         self.checked(
             Step::Squeeze { shape, squeezer, soft },
             self.for_each(dispatch, batch, shape.size(), 1),
@@ -57,10 +57,10 @@ impl Kernels {
         output_gradient: &Buffer,
         sink: &Sink,
     ) -> Result<Plan> {
-        let dispatch = describe("squeeze gradient", squeezer, shape, batch, input)?
+        let dispatch = bind("squeeze gradient", squeezer, shape, batch, input)?
             .flag("soft", true)
             .reads("output_gradient", output_gradient, batch.values(shape.size()));
-        let dispatch = sink.describe(dispatch, batch, shape.size())?;
+        let dispatch = sink.bind(dispatch, batch, shape.size())?;
         self.checked(
             Step::SqueezeGradient(shape, squeezer),
             self.for_each(dispatch, batch, shape.size(), 1),
@@ -68,7 +68,7 @@ impl Kernels {
     }
 }
 
-fn describe(
+fn bind(
     label: &str,
     squeezer: Squeezer,
     shape: Shape,

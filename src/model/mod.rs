@@ -29,7 +29,7 @@ pub use length::{parse_fraction, show_fraction};
 pub use norm::Norm;
 pub use onnx::{Layout, is_export};
 pub use operations::{Affine, Curve, Rearrangement};
-pub use schedule::{Moment, Schedule};
+pub use schedule::{Hyperparameters, Schedule};
 pub use training::{DEFAULT_RADIUS, Method, Training};
 
 use crate::error::ensure;

@@ -37,7 +37,7 @@ impl Schedule {
 
 /// What one step of training uses.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Moment {
+pub struct Hyperparameters {
     /// The attack's budget.
     pub epsilon: f32,
     /// The size of the attack's steps, which keeps its proportion to ε.
@@ -53,7 +53,7 @@ impl Training {
     }
 
     /// The settings of one step, counted from 0, in a run of `steps`.
-    pub fn at(&self, step: usize, steps: usize) -> Moment {
+    pub fn at(&self, step: usize, steps: usize) -> Hyperparameters {
         let progress = (step as f32 + 0.5) / steps as f32;
         let drawn = self.min_epsilon.map_or(self.epsilon, |least| {
             let mut random = ChaCha8Rng::seed_from_u64(self.seed);
@@ -63,7 +63,7 @@ impl Training {
         });
         let epsilon = drawn * (progress / self.ramp()).min(1.0);
         let share = if self.epsilon > 0.0 { epsilon / self.epsilon } else { 0.0 };
-        Moment {
+        Hyperparameters {
             epsilon,
             step_size: share * self.step_size(),
             learning_rate: self.learning_rate * self.schedule.factor(progress),

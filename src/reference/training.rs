@@ -2,7 +2,7 @@
 
 use super::{Backward, Ball, Net, cross_entropy, divergence, log_odds, random};
 use crate::kernel::{Clock, Noise, Purpose};
-use crate::model::{Method, Moment, Training};
+use crate::model::{Hyperparameters, Method, Training};
 
 /// A weight, an image and its label.
 type Row = (f64, Vec<f64>, usize);
@@ -23,7 +23,7 @@ impl Net {
         &self,
         batch: &[(Vec<f64>, usize)],
         training: &Training,
-        now: Moment,
+        now: Hyperparameters,
         clock: Clock,
     ) -> Vec<Row> {
         let (clean, alpha, beta) = (training.clean_weight(), training.alpha(), training.beta());
@@ -99,7 +99,7 @@ impl Net {
         ball: Ball,
         label: usize,
         training: &Training,
-        now: Moment,
+        now: Hyperparameters,
         draws: impl Iterator<Item = f64>,
     ) -> Vec<f64> {
         let mut image = if training.method.is_robust() {

@@ -3,7 +3,7 @@
 use super::Trainer;
 use super::trainer::Term;
 use crate::Result;
-use crate::attack::{Climb, Climber};
+use crate::attack::{Pgd, PgdAttack};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
 use crate::kernel::{Ball, Batch, Loss, Noise, Purpose, Sink};
@@ -81,40 +81,40 @@ impl Trainer {
 
         let mut plan = self.feed.plan(pass, all, images, clocks)?;
         if let Some(adversarial) = copy_for(Term::Adversarial) {
-            let climb = Climb {
+            let pgd = Pgd {
                 steps: training.steps(),
                 random_start: training.method.is_robust(),
-                ..Climb::FGSM
+                ..Pgd::FGSM
             };
             let ball = Ball { norm: training.norm, ..pass.ball(&self.radii, clip) };
             let margins = &gpu.zeros(all.values(1))?;
-            let climber = Climber {
+            let attack = PgdAttack {
                 pass,
-                climb,
+                pgd,
                 ball,
                 step_sizes: &self.step_sizes,
                 margins,
                 clocks,
                 targeted: false,
             };
-            let twin = clean.unwrap_or(adversarial);
-            if clean.is_some() && (trades || !climb.random_start) {
+            let clean_copy = clean.unwrap_or(adversarial);
+            if clean.is_some() && (trades || !pgd.random_start) {
                 // The attack's forward pass over the clean copy is also the start of the clean term's.
                 fresh = copies(1, terms.len() - 1);
             }
-            let attack = if trades {
-                climber.away_from(adversarial, twin)
+            let steps = if trades {
+                attack.all_trades_steps(adversarial, clean_copy)
             } else {
-                climber.whole(adversarial, twin)
+                attack.all_steps(adversarial, clean_copy)
             };
-            plan.append(attack?.named(if climb.steps == 1 { "fgsm" } else { "pgd" }));
+            plan.append(steps?.named(if pgd.steps == 1 { "fgsm" } else { "pgd" }));
             if trades {
                 let weights = gpu.upload(
                     &self.column(|it| it.alpha() * it.trades_weight / step_images as f32),
                 )?;
                 let weighted = Some([&weights, &self.losses]);
                 divergence = kernels.divergence(
-                    [adversarial, twin],
+                    [adversarial, clean_copy],
                     pass.scores(),
                     weighted,
                     &sink.clone().accumulating(true),

@@ -8,7 +8,7 @@ use crate::data::Dataset;
 use crate::error::ensure;
 use crate::gpu::Buffer;
 use crate::kernel::{Clock, Clocks, Moments};
-use crate::model::{Method, Moment, Training};
+use crate::model::{Hyperparameters, Method, Training};
 use crate::network::{Network, Pass};
 
 /// One term of the loss. Each has its own copy of the batch, and all go through the network at once.
@@ -54,7 +54,7 @@ pub struct Trainer {
     pub(super) moments: Vec<Moments>,
     /// Each row's weighted loss, summed over the steps since it was last cleared.
     pub(super) losses: Buffer,
-    /// Each model's [`Moment`] for the step at hand.
+    /// Each model's [`Hyperparameters`] for the step at hand.
     pub(super) radii: Buffer,
     pub(super) step_sizes: Buffer,
     pub(super) rates: Buffer,
@@ -98,7 +98,7 @@ impl Trainer {
         let parts = size.div_ceil((network.most_images() / terms.len()).max(1));
         let pass = Pass::new(network, terms.len() * size.div_ceil(parts))?;
         let sizes = || network.parameters().iter().map(Buffer::size);
-        let column = |pick: fn(Moment) -> f32| {
+        let column = |pick: fn(Hyperparameters) -> f32| {
             gpu.upload(&settings.iter().map(|it| pick(it.at(0, 1))).collect::<Vec<_>>())
         };
         let varies = settings.iter().any(Training::varies);

@@ -84,9 +84,10 @@ fn a_model_that_rounds_its_input_is_caught_masking_its_gradients() -> Outcome {
 #[test]
 fn a_transfer_attack_sees_only_its_source() -> Outcome {
     let (network, data) = (Network::new(&kernels(), digit_model())?, digits(100)?);
-    let stranger = Network::new(&kernels(), &Model::initial(digit_model().architecture(), 9))?;
+    let transfer_model =
+        Network::new(&kernels(), &Model::initial(digit_model().architecture(), 9))?;
     let grading = Grading { epsilon: 0.1, ..Grading::default() };
-    let [own, other] = [&network, &stranger]
+    let [own, other] = [&network, &transfer_model]
         .map(|it| evaluate_transfer(Some(it), &network, &data, &grading, &mut |_| {}));
     let (own, other) = (own?, other?);
     assert_eq!(own.clean(), other.clean());

@@ -1,4 +1,4 @@
-//! The trials of losses, and of what the searches climb.
+//! The trials of losses, and of the searches' objectives.
 
 use super::{Fusion, sink};
 use crate::check::rig::{At, Kind, Rig};

@@ -9,10 +9,11 @@ use crate::gpu::{Buffer, Plan};
 use crate::kernel::{Ascent, Ball, Batch, Clocks, Noise, Purpose, Status};
 use crate::network::{Gradients, Mode, Pass};
 
-/// Steps up the loss's gradient inside a ball: along its sign in L∞, and along itself in L2. FGSM,
-/// BIM and PGD are settings of this one loop. Dropout is off throughout.
+/// Projected gradient descent: steps up the loss's gradient, each projected back into a ball. A step
+/// follows the gradient's sign in L∞, and the gradient itself in L2. FGSM and BIM are settings of it.
+/// Dropout is off throughout.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Climb {
+pub struct Pgd {
     /// The number of steps.
     pub steps: usize,
     /// The size of each. Left out, it is 2.5 ε / steps, and at most ε.
@@ -23,19 +24,19 @@ pub struct Climb {
     pub stop_when_fooled: bool,
 }
 
-impl Climb {
+impl Pgd {
     /// The fast gradient sign method.
     pub const FGSM: Self =
         Self { steps: 1, step_size: None, random_start: false, stop_when_fooled: false };
 
-    /// The basic iterative method.
-    pub const fn bim(steps: usize) -> Self {
+    /// The basic iterative method, BIM.
+    pub const fn from_original(steps: usize) -> Self {
         Self { steps, stop_when_fooled: true, ..Self::FGSM }
     }
 
-    /// Projected gradient descent.
-    pub const fn pgd(steps: usize) -> Self {
-        Self { random_start: true, ..Self::bim(steps) }
+    /// PGD as Madry and others define it.
+    pub const fn with_random_start(steps: usize) -> Self {
+        Self { random_start: true, ..Self::from_original(steps) }
     }
 
     /// The size of a step at this ε.
@@ -49,10 +50,10 @@ impl Climb {
     }
 }
 
-/// A climb on the rows of a pass.
-pub(crate) struct Climber<'a> {
+/// A PGD attack on the rows of a pass.
+pub(crate) struct PgdAttack<'a> {
     pub pass: &'a Pass,
-    pub climb: Climb,
+    pub pgd: Pgd,
     pub ball: Ball<'a>,
     /// For each model.
     pub step_sizes: &'a Buffer,
@@ -63,34 +64,40 @@ pub(crate) struct Climber<'a> {
     pub targeted: bool,
 }
 
-impl Climber<'_> {
-    /// The whole climb on `batch`, whose images must equal their originals, as `twin`'s do. Without
-    /// a random start the first gradient is taken on the twin, which leaves its activations for a
-    /// later pass to reuse.
-    pub fn whole(&self, batch: Batch, twin: Batch) -> Result<Plan> {
-        if self.climb.random_start || twin == batch {
-            return Ok(self.start(batch)?.then(self.plan(batch)?.repeated(self.climb.steps)));
+impl PgdAttack<'_> {
+    /// The whole attack on `batch`, whose images must equal their originals, as those of `clean_copy`
+    /// do. Without a random start, the first gradient is taken on `clean_copy`, so that training can
+    /// reuse its activations.
+    pub fn all_steps(&self, batch: Batch, clean_copy: Batch) -> Result<Plan> {
+        let Pgd { steps, random_start, .. } = self.pgd;
+        if random_start || clean_copy == batch {
+            return Ok(self.random_start(batch)?.then(self.plan(batch)?.repeated(steps)));
         }
-        let rest = (self.climb.steps > 1).then(|| self.plan(batch)).transpose()?;
-        let first = self.step(batch, twin, self.margins_of(twin)?)?;
-        Ok(rest
-            .into_iter()
-            .fold(first, |first, rest| first.then(rest.repeated(self.climb.steps - 1))))
+        let first = self.step(batch, clean_copy, self.margins_of(clean_copy)?)?;
+        Ok(if steps > 1 { first.then(self.plan(batch)?.repeated(steps - 1)) } else { first })
     }
 
-    /// The same, but away from the model's own answers on `twin`, whatever the labels: TRADES.
-    pub fn away_from(&self, batch: Batch, twin: Batch) -> Result<Plan> {
-        let (pass, sink) = (self.pass, self.pass.loss_sink(Mode::Search));
+    /// The whole attack of TRADES, which ignores the labels: it moves `batch` away from the model's
+    /// own answers on `clean_copy`.
+    pub fn all_trades_steps(&self, batch: Batch, clean_copy: Batch) -> Result<Plan> {
+        let pass = self.pass;
+        let sink = pass.loss_sink(Mode::Search);
         let loss =
-            pass.network().kernels().divergence([batch, twin], pass.scores(), None, &sink)?;
-        let steps = self.step(batch, batch, loss)?.repeated(self.climb.steps);
-        Ok(pass.forward(twin, Mode::Search)?.then(self.start(batch)?).then(steps))
+            pass.network().kernels().divergence([batch, clean_copy], pass.scores(), None, &sink)?;
+        let steps = self.step(batch, batch, loss)?.repeated(self.pgd.steps);
+        Ok(pass.forward(clean_copy, Mode::Search)?.then(self.random_start(batch)?).then(steps))
     }
 
-    fn start(&self, batch: Batch) -> Result<Plan> {
-        let (kernels, random) = (self.pass.network().kernels(), self.clocks.random(Purpose::Start));
-        match self.climb.random_start {
-            true => kernels.add_noise(batch, self.ball, Noise::Uniform, &random),
+    /// Moves the images to a random point in the ball, if the attack starts at one.
+    fn random_start(&self, batch: Batch) -> Result<Plan> {
+        let kernels = self.pass.network().kernels();
+        match self.pgd.random_start {
+            true => kernels.add_noise(
+                batch,
+                self.ball,
+                Noise::Uniform,
+                &self.clocks.random(Purpose::Start),
+            ),
             false => Ok(Plan::new(kernels.gpu())),
         }
     }
@@ -105,11 +112,12 @@ impl Climber<'_> {
         )
     }
 
-    fn enough(&self) -> Option<f32> {
-        self.climb.stop_when_fooled.then(|| sure_margin(self.pass.network().kernels().precision()))
+    /// The margin past which an image stays where it is, if the attack stops early.
+    fn stop_margin(&self) -> Option<f32> {
+        self.pgd.stop_when_fooled.then(|| sure_margin(self.pass.network().kernels().precision()))
     }
 
-    /// Moves `batch` up the gradient of `loss` on `probe`.
+    /// Moves `batch` up the gradient of `loss` on `probe`, and projects it back into the ball.
     fn step(&self, batch: Batch, probe: Batch, loss: Plan) -> Result<Plan> {
         let (pass, mode) = (self.pass, Mode::Search);
         let ascent = Ascent {
@@ -117,7 +125,7 @@ impl Climber<'_> {
             gradient_first: probe.first(),
             step_sizes: self.step_sizes,
             descend: self.targeted,
-            stop: self.enough().map(|enough| (self.margins, enough)),
+            stop: self.stop_margin().map(|margin| (self.margins, margin)),
         };
         Ok(pass
             .forward(probe, mode)?
@@ -127,9 +135,9 @@ impl Climber<'_> {
     }
 }
 
-impl Turns for Climber<'_> {
+impl Turns for PgdAttack<'_> {
     fn open(&self, batch: Batch) -> Result<()> {
-        self.start(batch)?.run()
+        self.random_start(batch)?.run()
     }
 
     fn plan(&self, batch: Batch) -> Result<Plan> {
@@ -141,9 +149,9 @@ impl Turns for Climber<'_> {
     }
 
     fn status(&self) -> Result<Vec<Status>> {
-        let Some(enough) = self.enough() else { return Ok(Vec::new()) };
+        let Some(stop_margin) = self.stop_margin() else { return Ok(Vec::new()) };
         let sense = if self.targeted { -1.0 } else { 1.0 };
-        let status = |margin: f32| Status { finished: sense * margin > enough, lambda: 0.0 };
+        let status = |margin: f32| Status { finished: sense * margin > stop_margin, lambda: 0.0 };
         Ok(self.pass.network().gpu().read(self.margins)?.into_iter().map(status).collect())
     }
 }
