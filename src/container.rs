@@ -111,6 +111,11 @@ impl Format {
     }
 }
 
+/// Whether the bytes start as safetensors do: with a modest length, and then JSON.
+pub(crate) fn is_safetensors(bytes: &[u8]) -> bool {
+    bytes.get(4..9) == Some(b"\0\0\0\0{")
+}
+
 /// The format of a file that gibbon saved, such as `model`, whatever its version.
 pub fn format_of(path: &Path) -> Option<String> {
     let mut opening = Vec::new();
@@ -132,7 +137,7 @@ pub(crate) fn load<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Parsed<T>) -> R
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     let (mut file, mut bytes) = (File::open(path)?, Vec::new());
     file.by_ref().take(LARGEST_JSON).read_to_end(&mut bytes)?;
-    if bytes.get(8) == Some(&b'{') {
+    if is_safetensors(&bytes) {
         file.take(LARGEST_FILE - LARGEST_JSON).read_to_end(&mut bytes)?;
     }
     Ok(bytes)

@@ -37,6 +37,9 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
+    /// Bytes that were given in place of a file can't be understood.
+    #[error("{0}")]
+    Invalid(String),
     /// No mirror delivered a data set.
     #[error("{0}")]
     Download(String),
@@ -56,6 +59,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn invalid(cause: impl Display) -> Self {
+        Self::Invalid(one_line(cause))
+    }
+
     pub(crate) fn file(path: &Path, cause: impl Display) -> Self {
         Self::File { path: path.to_owned(), cause: one_line(cause) }
     }

@@ -53,5 +53,5 @@ pub mod train;
 pub use container::format_of;
 pub use error::{Error, Result};
 pub use progress::{Observer, Progress};
-pub use shape::Shape;
+pub use shape::{Layout, Shape};
 pub use wgpu;

@@ -5,6 +5,16 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+/// The order of an image's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Layout {
+    /// One whole channel after another, as in PyTorch
+    ChannelsFirst,
+    /// One whole pixel after another, as in TensorFlow, Keras and Pillow
+    ChannelsLast,
+}
+
 /// The size of one image or activation.
 ///
 /// Values are held channels last, `[height][width][channels]`, everywhere but in files.

@@ -63,7 +63,7 @@ pub fn tune(
             let problem = kernels.tuning_key(&product);
             if !findings.contains_key(&problem) && Instant::now() < deadline {
                 let (best, finding) = tune_product(&kernels, &product, deadline)?;
-                tuning.0.insert(problem.clone(), best);
+                tuning.set(problem.clone(), best);
                 findings.insert(problem, finding);
             }
         }

@@ -30,12 +30,14 @@ use std::fmt;
 pub use dataset::Dataset;
 pub use npz::is_attack_output;
 pub use npz_writer::NpzWriter;
-pub use options::{Background, ClassOrder, Layout, Options, PixelRange, Resize};
+pub use options::{Background, ClassOrder, Options, PixelRange, Resize};
 pub use pixels::Pixels;
 pub(crate) use pixels::to_byte;
 use serde::Serialize;
 pub use source::{has_splits, is_path, is_picture, is_picture_folder};
 pub(crate) use subset::{draw, shuffled};
+
+pub use crate::Layout;
 
 /// Who made the images of [`Dataset::sample`].
 pub const SAMPLE_CREDIT: &str =

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::Shape;
+use crate::{Layout, Shape};
 
 /// How to read a source. The default suits every file that isn't ambiguous.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,16 +87,6 @@ pub enum ClassOrder {
     Number,
     /// They sort like other names (0, 1, 10, 11, 2), as in torchvision and Keras
     Text,
-}
-
-/// The order of a colour image's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub enum Layout {
-    /// One whole channel after another, as in PyTorch
-    ChannelsFirst,
-    /// One whole pixel after another, as in Keras and Pillow
-    ChannelsLast,
 }
 
 /// What lies behind transparent pixels.

@@ -5,9 +5,9 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors};
 
 use super::Detector;
-use crate::Result;
 use crate::container::{Format, Parsed, Tensor};
 use crate::model::Model;
+use crate::{Error, Result};
 
 const FORMAT: Format = Format { name: "detector", version: 1 };
 /// The names in the file. The third is the transfer model's.
@@ -18,6 +18,11 @@ impl Detector {
     /// Reads a file that [`Detector::save`] wrote.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         crate::container::load(path.as_ref(), Self::decode)
+    }
+
+    /// Reads the content of such a file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::decode(bytes).map_err(Error::invalid)
     }
 
     /// Writes one self-contained file, whole or not at all.

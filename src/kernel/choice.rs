@@ -1,13 +1,12 @@
 //! Choosing each product's variant: by adapter, by precision, and from tuning.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
 use super::product::Product;
 use super::tiling::Tiling;
-use super::{Kernels, Schedule};
+use super::{Kernels, Schedule, Tuning};
 use crate::error::ensure;
 use crate::gpu::{Adapter, Gpu, HlslCompiler, Plan};
 use crate::model::{Convolution, Window};
@@ -25,10 +24,6 @@ pub enum Precision {
     /// f16 operands and f32 sums, on the matrix units of a Vulkan GPU
     F16,
 }
-
-/// The fastest variants on one adapter, by problem. Problems that it lacks get the defaults.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tuning(pub(crate) BTreeMap<String, Tiling>);
 
 /// For a software adapter without subgroups, where the portable schedule's barriers are slow.
 const UNSHARED: Schedule = Schedule::Subgroup { lanes: 8, shuffles: false };
@@ -147,11 +142,7 @@ impl Kernels {
     }
 
     pub(crate) fn tiling_for(&self, product: &Product) -> Tiling {
-        // A cached tiling is input like any other, and the shaders trust their constants.
-        let known = |tiling: &Tiling| {
-            tiling.parts > 0 && self.tilings().contains(&Tiling { parts: 1, ..*tiling })
-        };
-        let tuned = || self.tuning.0.get(&self.tuning_key(product)).copied().filter(known);
+        let tuned = || self.tuning.get(&self.tuning_key(product), || self.tilings());
         let suits = |tiling: &Tiling| !(tiling.is_one_row() && product.planned_extent().winners);
         self.forced.or_else(tuned).filter(suits).unwrap_or_else(|| self.default_tiling(product))
     }

@@ -39,13 +39,14 @@ mod squeeze;
 mod step;
 mod tiles;
 mod tiling;
+mod tuning;
 
 use std::sync::Arc;
 
 pub use adam::Moments;
 pub use batch::Batch;
 pub(crate) use choice::Log;
-pub use choice::{Precision, Tuning};
+pub use choice::Precision;
 pub use clock::{Clock, Clocks, Purpose, Random};
 pub(crate) use gather::{Gathered, Shard};
 pub use loss::{Loss, Scores};
@@ -59,6 +60,7 @@ pub use squeeze::Squeezer;
 pub(crate) use step::{Limits, Step};
 pub use tiling::Schedule;
 pub(crate) use tiling::{Extent, Tiling};
+pub use tuning::Tuning;
 
 use crate::Result;
 use crate::Shape;

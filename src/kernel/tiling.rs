@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 /// No part of a sum is longer than this. Debian 12's lavapipe silently ends an invocation's loops
 /// after 65,535 turns, and shorter sums round less.
 const LONGEST_PART: usize = 16_384;
 
 /// The way that a matrix product uses the hardware.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Schedule {
     /// Tiles in workgroup memory. It runs everywhere, and suits GPUs.
@@ -52,7 +52,7 @@ impl Extent {
 }
 
 /// A variant of the matrix product: the share that one workgroup takes, and how it takes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub(crate) struct Tiling {
     pub schedule: Schedule,
     pub rows: usize,

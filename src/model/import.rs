@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Norm;
 use super::onnx::Tail;
-use super::{Layout, Norm};
+use crate::Layout;
 
 /// What a user can say about an ONNX file that doesn't say it itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -27,7 +27,7 @@ pub use import::{Budget, Normalization, OnnxOptions};
 use kind::Kind;
 pub use length::{parse_fraction, show_fraction};
 pub use norm::Norm;
-pub use onnx::{Layout, is_export};
+pub use onnx::is_export;
 pub use operations::{Affine, Curve, Rearrangement};
 pub use schedule::{Hyperparameters, Schedule};
 pub use training::{DEFAULT_RADIUS, Method, Training};

@@ -75,12 +75,61 @@ impl Model {
         )
     }
 
-    pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
-        let mut tensors = Vec::new();
-        for (Layer { name, .. }, shape, Filters { weights, bias }) in self.filters() {
-            tensors.push(Tensor::new(format!("{name}.weight"), Dtype::F32, shape, &weights));
-            tensors.push(Tensor::new(format!("{name}.bias"), Dtype::F32, vec![bias.len()], &bias));
+    /// Reads the content of a file of gibbon's own, or of an ONNX file that has no side file.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        Self::from_bytes_for(bytes, &OnnxOptions::default(), None)
+    }
+
+    /// Like [`Model::from_bytes`], for ONNX files that leave something open, such as the shape of
+    /// their `images`.
+    pub fn from_bytes_for(
+        bytes: &[u8],
+        options: &OnnxOptions,
+        images: Option<Shape>,
+    ) -> Result<Self> {
+        let model = match container::is_safetensors(bytes) {
+            true => Self::decode(bytes),
+            false => {
+                onnx::File::from_bytes(bytes).and_then(|file| onnx::import(&file, options, images))
+            }
+        };
+        model.map_err(Error::invalid)
+    }
+
+    /// What [`Model::save`] writes in a safetensors file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.encode().map_err(Error::invalid)
+    }
+
+    /// Its parameters as PyTorch lays them out, each with `prefix` before its name.
+    pub(crate) fn tensors(&self, prefix: &str) -> Vec<Tensor> {
+        let of_layer = |(Layer { name, .. }, shape, Filters { weights, bias }): (&Layer, _, _)| {
+            [
+                Tensor::new(format!("{prefix}{name}.weight"), Dtype::F32, shape, &weights),
+                Tensor::new(format!("{prefix}{name}.bias"), Dtype::F32, vec![bias.len()], &bias),
+            ]
+        };
+        self.filters().flat_map(of_layer).collect()
+    }
+
+    /// The reverse of [`Model::tensors`].
+    pub(crate) fn from_tensors(
+        architecture: Architecture,
+        tensors: &SafeTensors,
+        prefix: &str,
+    ) -> Parsed<Self> {
+        let mut filters = Vec::new();
+        for (layer, geometry) in architecture.weighted() {
+            let (_, shape) = filter_shapes(&architecture, layer, geometry);
+            filters.push(Filters {
+                weights: read_tensor(tensors, &format!("{prefix}{}.weight", layer.name), &shape)?,
+                bias: read_tensor(tensors, &format!("{prefix}{}.bias", layer.name), &shape[..1])?,
+            });
         }
+        Ok(Self::from_filters(architecture, filters)?)
+    }
+
+    pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
         let (architecture, training) = (self.architecture.clone(), self.training.clone());
         FORMAT.encode(
             &Metadata {
@@ -91,7 +140,7 @@ impl Model {
                 run: self.run.clone(),
                 class_names: self.class_names.clone(),
             },
-            &tensors,
+            &self.tensors(""),
         )
     }
 
@@ -99,22 +148,8 @@ impl Model {
         let Metadata { architecture, training, imported, import, class_names, run } =
             FORMAT.metadata(bytes)?;
         let import = imported.then(|| import.unwrap_or_default());
-        let tensors = SafeTensors::deserialize(bytes)?;
-        let mut filters = Vec::new();
-        for (layer, geometry) in architecture.weighted() {
-            let (_, shape) = filter_shapes(&architecture, layer, geometry);
-            filters.push(Filters {
-                weights: read_tensor(&tensors, &format!("{}.weight", layer.name), &shape)?,
-                bias: read_tensor(&tensors, &format!("{}.bias", layer.name), &shape[..1])?,
-            });
-        }
-        Ok(Self {
-            training,
-            import,
-            class_names,
-            run,
-            ..Self::from_filters(architecture, filters)?
-        })
+        let weights = Self::from_tensors(architecture, &SafeTensors::deserialize(bytes)?, "")?;
+        Ok(Self { training, import, class_names, run, ..weights })
     }
 
     /// Each weighted layer, with PyTorch's shape for its weights.

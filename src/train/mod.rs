@@ -10,18 +10,20 @@ mod record;
 mod run;
 mod step;
 mod trainer;
+mod unattended;
 mod watch;
 
-pub use checkpoint::{Checkpoints, train_with_checkpoints};
 pub use feed::order;
+pub use run::Run;
 use serde::{Deserialize, Serialize};
 pub use trainer::Trainer;
+pub use unattended::{Checkpoints, train_with_checkpoints};
 pub use watch::HeldOut;
 
 use crate::data::Dataset;
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Model, Training};
-use crate::network::Network;
+
 use crate::{Observer, Result};
 
 /// One model's pass over the data.
@@ -59,7 +61,7 @@ pub fn train(
     training: &Training,
     observer: Observer,
 ) -> Result<Trained> {
-    let network = Network::new(kernels, &Model::initial(architecture, training.seed))?;
-    let trainer = Trainer::new(&network, data, std::slice::from_ref(training))?;
-    Ok(trainer.run(observer)?.swap_remove(0))
+    let mut run = Run::new(kernels, architecture, data, training)?;
+    run.advance(run.steps_left(), observer)?;
+    run.finish(observer)
 }

@@ -1,11 +1,15 @@
-//! Driving a trainer through its epochs.
+//! Driving a trainer through its epochs, as many steps at a time as the caller likes.
 
 use std::time::Instant;
 
 use super::pace::Pace;
 use super::{Epoch, Trained, Trainer};
+use crate::data::Dataset;
 use crate::error::ensure;
-use crate::model::Model;
+use crate::gpu::Plan;
+use crate::kernel::Kernels;
+use crate::model::{Architecture, Model, Training};
+use crate::network::Network;
 use crate::{Observer, Progress, Result};
 
 /// What the host knows of one model's training.
@@ -18,12 +22,21 @@ pub(super) struct History {
     pub best: Option<(usize, Model)>,
 }
 
-/// A run that is under way.
-pub(super) struct Run {
-    pub trainer: Trainer,
-    /// The steps taken so far.
-    pub taken: usize,
-    pub histories: Vec<History>,
+/// A training that is under way. It can be stepped, saved and resumed in any rhythm, and still ends
+/// with the weights that [`train`](super::train) gives.
+pub struct Run {
+    pub(super) trainer: Trainer,
+    pub(super) histories: Vec<History>,
+    taken: usize,
+    resumed_from_step: usize,
+    /// Where it ends, which is sooner than its settings say only for a detector's twin.
+    last_step: usize,
+    full_step: Plan,
+    /// For the images that an epoch has left over, if any.
+    short_step: Option<Plan>,
+    pace: Pace,
+    /// The device's sum of losses at the last report.
+    reported_loss: f64,
 }
 
 impl Trainer {
@@ -32,89 +45,152 @@ impl Trainer {
         self.run_for(usize::MAX, observer)
     }
 
-    /// The same, but stops after at most `steps` steps.
+    /// Like [`Trainer::run`], but stops after at most `steps` steps.
     pub(crate) fn run_for(self, steps: usize, observer: Observer) -> Result<Vec<Trained>> {
-        let histories = vec![History::default(); self.settings.len()];
-        Run { trainer: self, taken: 0, histories }.finish(steps, observer, &mut |_| Ok(()))
+        let mut run = Run::from_start(self)?;
+        run.last_step = run.last_step.min(steps);
+        run.advance(steps, observer)?;
+        run.finish_each(observer)
     }
 }
 
 impl Run {
-    /// Goes on until `steps` have been taken in all. `pause` is called between steps, a few times a second.
-    pub fn finish(
-        mut self,
-        steps: usize,
-        observer: Observer,
-        pause: &mut dyn FnMut(&Self) -> Result<()>,
-    ) -> Result<Vec<Trained>> {
-        let (count, size) = (self.trainer.feed.count, self.trainer.batch_size());
-        let (per_epoch, rest) = (self.trainer.steps_per_epoch(), count % size);
-        let (steps, resumed_from_step) = (steps.min(self.trainer.total_steps()), self.taken);
-        let (full, short) =
-            (self.trainer.step(size)?, (rest > 0).then(|| self.trainer.step(rest)).transpose()?);
-        let total = (steps / per_epoch).saturating_mul(count) + steps % per_epoch * size;
-        let mut pace = Pace::new();
-        let mut reported: f64 = self.trainer.read_losses()?.iter().sum();
+    /// Prepares to train a new model.
+    pub fn new(
+        kernels: &Kernels,
+        architecture: &Architecture,
+        data: &Dataset,
+        training: &Training,
+    ) -> Result<Self> {
+        let network = Network::new(kernels, &Model::initial(architecture, training.seed))?;
+        Self::from_start(Trainer::new(&network, data, std::slice::from_ref(training))?)
+    }
 
-        while self.taken < steps {
-            let (epoch, place, start) =
-                (self.taken / per_epoch, self.taken % per_epoch, Instant::now());
-            if place == 0 || self.taken == resumed_from_step {
-                self.trainer.go_to(self.taken)?;
-            }
-            let (plan, times, images) = match &short {
-                Some(short) if place == count / size => (short, 1, rest),
-                _ => (&full, pace.steps.min(count / size - place).min(steps - self.taken), size),
-            };
-            plan.run_times(times)?;
-            let summed: f64 = self.trainer.read_losses()?.iter().sum();
-            let position = place * size + times * images;
+    fn from_start(trainer: Trainer) -> Result<Self> {
+        let histories = vec![History::default(); trainer.settings.len()];
+        Self::after(0, trainer, histories)
+    }
 
-            let seconds = pace.record(start, times, times * images);
-            let gained = summed - std::mem::replace(&mut reported, summed);
-            let loss = gained / (self.histories.len() * times) as f64;
-            let number = epoch + 1;
-            ensure!(
-                loss.is_finite(),
-                NotFinite,
-                "the loss became {loss} in epoch {number}: lower the learning rate"
-            );
-            self.histories.iter_mut().for_each(|history| history.current.seconds += seconds);
-            self.taken += times;
-            observer(Progress::Training {
-                epoch: number,
-                done: epoch * count + position,
-                total,
-                loss,
-            });
-            if position == count || self.taken == steps {
-                self.end_epoch(place + times, observer)?;
-                reported = 0.0;
-            }
-            if self.taken < steps {
-                pause(&self)?;
-            }
+    /// For a trainer whose state is that after `taken` steps.
+    pub(super) fn after(taken: usize, trainer: Trainer, histories: Vec<History>) -> Result<Self> {
+        let left_over = trainer.feed.count % trainer.batch_size();
+        trainer.go_to(taken)?;
+        Ok(Self {
+            histories,
+            taken,
+            resumed_from_step: taken,
+            last_step: trainer.total_steps(),
+            full_step: trainer.step(trainer.batch_size())?,
+            short_step: (left_over > 0).then(|| trainer.step(left_over)).transpose()?,
+            pace: Pace::new(),
+            reported_loss: trainer.read_losses()?.iter().sum(),
+            trainer,
+        })
+    }
+
+    /// The steps taken so far, those before a resumption included.
+    pub fn steps_taken(&self) -> usize {
+        self.taken
+    }
+
+    /// The steps that are still to take.
+    pub fn steps_left(&self) -> usize {
+        self.last_step.saturating_sub(self.taken)
+    }
+
+    /// The epochs that have ended.
+    pub fn epochs(&self) -> &[Epoch] {
+        &self.histories[0].epochs
+    }
+
+    /// Takes this many steps, or all that are left.
+    pub fn advance(&mut self, steps: usize, observer: Observer) -> Result<()> {
+        let until = self.taken + steps.min(self.steps_left());
+        while self.taken < until {
+            self.advance_briefly(until - self.taken, observer)?;
         }
+        Ok(())
+    }
 
-        let last = self.trainer.pass().network().download()?;
-        let is_whole = steps == self.trainer.total_steps();
-        let trained = last.into_iter().zip(self.trainer.settings).zip(self.histories).map(
-            |((last, training), history)| {
-                let (kept_epoch, mut model) = history.best.unwrap_or((history.epochs.len(), last));
-                let settings = self.trainer.run.with(&training);
-                (model.training, model.class_names) =
-                    (Some(training), self.trainer.class_names.clone());
-                let trained = Trained {
-                    model,
-                    kept_epoch,
-                    epochs: history.epochs,
-                    images_per_second: pace.images_per_second(),
-                    resumed_from_step,
-                };
-                if is_whole { trained.with_record(settings, steps) } else { trained }
-            },
+    /// Ends the run where it stands, which may be before its last step.
+    pub fn finish(self, observer: Observer) -> Result<Trained> {
+        Ok(self.finish_each(observer)?.swap_remove(0))
+    }
+
+    /// Takes between one and `most` steps: about a quarter of a second's worth, within one epoch.
+    pub(super) fn advance_briefly(&mut self, most: usize, observer: Observer) -> Result<()> {
+        let (count, size) = (self.trainer.feed.count, self.trainer.batch_size());
+        let per_epoch = self.trainer.steps_per_epoch();
+        let (epoch, place) = (self.taken / per_epoch, self.taken % per_epoch);
+        let start = Instant::now();
+        let (plan, steps, images) = match &self.short_step {
+            Some(short) if place == count / size => (short, 1, count % size),
+            _ => {
+                let steps = self.pace.steps.min(count / size - place).min(most);
+                (&self.full_step, steps, steps * size)
+            }
+        };
+        plan.run_times(steps)?;
+        let loss = self.recent_loss()? / steps as f64;
+        let number = epoch + 1;
+        ensure!(
+            loss.is_finite(),
+            NotFinite,
+            "the loss became {loss} in epoch {number}: lower the learning rate"
         );
-        Ok(trained.collect())
+        let seconds = self.pace.record(start, steps, images);
+        self.histories.iter_mut().for_each(|history| history.current.seconds += seconds);
+        self.taken += steps;
+
+        let images_after = |step: usize| {
+            (step / per_epoch).saturating_mul(count).saturating_add(step % per_epoch * size)
+        };
+        observer(Progress::Training {
+            epoch: number,
+            done: images_after(self.taken),
+            total: images_after(self.last_step),
+            loss,
+        });
+        if self.taken.is_multiple_of(per_epoch) {
+            self.end_epoch(per_epoch, observer)?;
+            self.trainer.go_to(self.taken)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the device, and returns the loss summed since the last call, as a mean over the models.
+    fn recent_loss(&mut self) -> Result<f64> {
+        let summed: f64 = self.trainer.read_losses()?.iter().sum();
+        let earlier = std::mem::replace(&mut self.reported_loss, summed);
+        Ok((summed - earlier) / self.histories.len() as f64)
+    }
+
+    fn finish_each(mut self, observer: Observer) -> Result<Vec<Trained>> {
+        let steps_into_epoch = self.taken % self.trainer.steps_per_epoch();
+        if steps_into_epoch > 0 {
+            self.end_epoch(steps_into_epoch, observer)?;
+        }
+        let Self { trainer, histories, taken, resumed_from_step, pace, .. } = self;
+        let latest = trainer.pass().network().download()?;
+        let result = |((latest, training), history): ((Model, &Training), History)| {
+            let (kept_epoch, mut model) = history.best.unwrap_or((history.epochs.len(), latest));
+            model.training = Some(training.clone());
+            model.class_names.clone_from(&trainer.class_names);
+            let images_per_second = pace.images_per_second();
+            let trained = Trained {
+                model,
+                kept_epoch,
+                epochs: history.epochs,
+                images_per_second,
+                resumed_from_step,
+            };
+            // Only a whole run may later be taken for finished.
+            match taken == trainer.total_steps() {
+                true => trained.with_record(trainer.run.with(training), taken),
+                false => trained,
+            }
+        };
+        Ok(latest.into_iter().zip(&trainer.settings).zip(histories).map(result).collect())
     }
 
     fn end_epoch(&mut self, steps: usize, observer: Observer) -> Result<()> {
@@ -122,6 +198,7 @@ impl Run {
             let epoch = std::mem::take(&mut history.current);
             history.epochs.push(Epoch { loss: (epoch.loss + loss) / steps as f64, ..epoch });
         }
+        self.reported_loss = 0.0;
         let Some(watch) = &self.trainer.watch else { return Ok(()) };
         let network = self.trainer.pass().network();
         for ((model, training), history) in

@@ -1,10 +1,15 @@
 //! A file of each released format, which every later version must open. Never regenerate these:
 //! a new version of a format gets a new folder beside `v1`.
 
+use gibbon::data::{Dataset, Split};
+use gibbon::detect::Detector;
+use gibbon::model::Model;
+use gibbon::train::Run;
+use safetensors::SafeTensors;
 use serde_json::Value;
 
 use crate::cli::Shell;
-use crate::support::Outcome;
+use crate::support::{Outcome, assert_refused, fixture, kernels};
 
 /// What the model and the checkpoint were trained with.
 const TRAIN: &str = "train --data images.csv --arch layers.toml --method pgd --steps 2 --epsilon 0.05 --epochs 8 --batch-size 16 --learning-rate 0.02";
@@ -51,6 +56,57 @@ fn a_checkpoint_carries_on() -> Outcome {
 }
 
 #[test]
+fn a_checkpoint_of_version_1_becomes_named_tensors_and_loses_nothing() -> Outcome {
+    let (shell, kernels) = (Shell::with_fixtures("v1")?, kernels());
+    let model = Model::load(shell.path("model.safetensors"))?;
+    let data = Dataset::open(shell.path("images.csv"), Split::Train, &mut |_| {})?;
+    let training = model.training.as_ref().ok_or("no settings")?;
+    let resume =
+        |name| Run::resume(shell.path(name), &kernels, model.architecture(), &data, training);
+    resume("resumed.checkpoint")?.save(shell.path("migrated"))?;
+
+    let [old, new] = ["resumed.checkpoint", "migrated"].map(|name| std::fs::read(shell.path(name)));
+    let (old, new) = (old?, new?);
+    let (old, new) = (SafeTensors::deserialize(&old)?, SafeTensors::deserialize(&new)?);
+    let parts = [
+        ("weights", ""),
+        ("means", "optimizer.exp_avg."),
+        ("variances", "optimizer.exp_avg_sq."),
+        ("best", "best."),
+    ];
+    for (packed, prefix) in parts {
+        for (name, tensor) in SafeTensors::deserialize(old.tensor(packed)?.data())?.iter() {
+            assert_eq!(new.tensor(&format!("{prefix}{name}"))?, tensor, "{prefix}{name}");
+        }
+    }
+    let [from_old, from_new] = ["resumed.checkpoint", "migrated"].map(|name| {
+        let mut run = resume(name)?;
+        run.advance(usize::MAX, &mut |_| {})?;
+        run.finish(&mut |_| {})
+    });
+    assert!(from_old?.model == from_new?.model);
+    Ok(())
+}
+
+#[test]
+fn models_and_detectors_load_from_bytes() -> Outcome {
+    let bytes = |name| std::fs::read(fixture(name));
+    for name in ["v1/model.safetensors", "cases/digits.onnx"] {
+        assert!(Model::from_bytes(&bytes(name)?)? == Model::load(fixture(name))?);
+    }
+    let detector = "v1/detector.safetensors";
+    assert!(Detector::from_bytes(&bytes(detector)?)? == Detector::load(fixture(detector))?);
+    assert_refused(Model::from_bytes(&bytes(detector)?), "this is a detector");
+    assert_refused(Model::from_bytes(&bytes("v1/model.safetensors")?[..99]), "truncated");
+    assert_refused(
+        Model::from_bytes(&bytes("onnx/side-file.onnx")?),
+        "load the model from its path",
+    );
+    assert!(matches!(Model::from_bytes(b"text"), Err(gibbon::Error::Invalid(_))));
+    Ok(())
+}
+
+#[test]
 fn a_newer_version_of_each_is_refused_by_name() -> Outcome {
     let cell = "sweep/cells/alpha0_beta0.1_epsilon0.25_zeta0.25_rate0.01_seed0.json";
     for (file, command, name) in [
@@ -65,7 +121,7 @@ fn a_newer_version_of_each_is_refused_by_name() -> Outcome {
         let key = bytes.windows(14).position(|it| it == b"format_version").ok_or("no version")?;
         *bytes[key..].iter_mut().find(|it| it.is_ascii_digit()).ok_or("no digit")? = b'9';
         std::fs::write(shell.path(file), bytes)?;
-        let latest = if name.starts_with("sweep") { 2 } else { 1 };
+        let latest = if ["model", "detector"].contains(&name) { 1 } else { 2 };
         shell.assert_fails(
             command,
             1,

@@ -33,6 +33,7 @@ mod reference;
 mod robust_training;
 mod shaders;
 mod shapes;
+mod stepping;
 mod support;
 #[cfg(feature = "cli")]
 mod sweep;

@@ -1,19 +1,61 @@
-//! The ways in which such tools flatter a model, each ruled out for every attack.
+//! The ways in which such tools flatter a model, each ruled out for every attack, on a dense network and
+//! on a convolutional one.
 
 use gibbon::attack::{Attack, Norm, Recipe, Region, Target, craft};
 use gibbon::data::Dataset;
 use gibbon::evaluate::{Grades, Grading, Norms, evaluate, outcomes, predict, success_rate};
-use gibbon::model::{Architecture, Description, Model};
+use gibbon::model::{Architecture, Model};
 use gibbon::network::Network;
 
-use crate::support::{Outcome, digit_model, digits, kernels};
+use crate::support::{Outcome, digit_model, digits, fixture, kernels};
 
-/// A budget in each norm at which some digits fall and some stand.
-const BUDGETS: [(Norm, f32); 2] = [(Norm::Linf, 0.04), (Norm::L2, 0.7)];
-
-fn network() -> Outcome<Network> {
-    Ok(Network::new(&kernels(), digit_model())?)
+struct Subject {
+    model: Model,
+    /// A budget in each norm at which some digits fall and some stand.
+    budgets: [(Norm, f32); 2],
 }
+
+impl Subject {
+    fn dense() -> Outcome<Self> {
+        Ok(Self { model: digit_model().clone(), budgets: [(Norm::Linf, 0.04), (Norm::L2, 0.7)] })
+    }
+
+    fn convolutional() -> Outcome<Self> {
+        let model = Model::load(fixture("cases/digits.onnx"))?;
+        Ok(Self { model, budgets: [(Norm::Linf, 0.07), (Norm::L2, 1.2)] })
+    }
+
+    fn network(&self) -> Outcome<Network> {
+        Ok(Network::new(&kernels(), &self.model)?)
+    }
+}
+
+/// Makes two tests of each function.
+macro_rules! on_both_networks {
+    ($($pitfall:ident),+ $(,)?) => {$(
+        mod $pitfall {
+            #[test]
+            fn dense() -> super::Outcome {
+                super::$pitfall(&super::Subject::dense()?)
+            }
+
+            #[test]
+            fn convolutional() -> super::Outcome {
+                super::$pitfall(&super::Subject::convolutional()?)
+            }
+        }
+    )+};
+}
+
+on_both_networks!(
+    a_budget_of_zero_gives_the_clean_accuracy,
+    changed_images_stay_in_the_ball_and_in_the_box,
+    values_outside_a_region_keep_their_bits,
+    grading_twice_gives_the_same_with_dropout_and_at_any_batch_size,
+    multiplying_the_logits_by_a_thousand_hides_nothing,
+    success_holds_for_saved_bytes_and_at_another_batch_size,
+    every_attack_that_takes_a_target_reaches_it,
+);
 
 fn grading(norm: Norm, epsilon: f32) -> Grading {
     Grading {
@@ -31,8 +73,8 @@ fn grade(model: &Model, data: &Dataset, grading: &Grading) -> Outcome<Grades> {
 }
 
 /// Every attack in each norm.
-fn recipes(scale: f32) -> impl Iterator<Item = (Attack, Recipe, f64)> {
-    BUDGETS.into_iter().flat_map(move |(norm, epsilon)| {
+fn recipes(subject: &Subject, scale: f32) -> impl Iterator<Item = (Attack, Recipe, f64)> {
+    subject.budgets.into_iter().flat_map(move |(norm, epsilon)| {
         let recipe = |attack: Attack| Recipe {
             norm,
             ..Recipe::new(attack.within(scale * epsilon, Some(20), None))
@@ -46,20 +88,18 @@ fn largest_change(norm: Norm, originals: &Dataset, changed: &Dataset) -> f64 {
     sizes.map(|it| if norm == Norm::Linf { it.linf } else { it.l2 }).fold(0.0, f64::max)
 }
 
-#[test]
-fn a_budget_of_zero_gives_the_clean_accuracy() -> Outcome {
-    for (norm, _) in BUDGETS {
-        let Grades(grades) = grade(digit_model(), &digits(100)?, &grading(norm, 0.0))?;
+fn a_budget_of_zero_gives_the_clean_accuracy(subject: &Subject) -> Outcome {
+    for (norm, _) in subject.budgets {
+        let Grades(grades) = grade(&subject.model, &digits(100)?, &grading(norm, 0.0))?;
         assert_eq!(grades.len(), Attack::ALL.len() + 3);
         assert!(grades.iter().all(|grade| grade.correct == grades[0].correct));
     }
     Ok(())
 }
 
-#[test]
-fn changed_images_stay_in_the_ball_and_in_the_box() -> Outcome {
-    let (network, data) = (network()?, digits(6)?);
-    for (attack, recipe, epsilon) in recipes(1.0) {
+fn changed_images_stay_in_the_ball_and_in_the_box(subject: &Subject) -> Outcome {
+    let (network, data) = (subject.network()?, digits(6)?);
+    for (attack, recipe, epsilon) in recipes(subject, 1.0) {
         for clip in [true, false] {
             let images =
                 craft(&network, &data, &Recipe { clip, ..recipe.clone() }, &mut |_| {})?.images;
@@ -73,11 +113,10 @@ fn changed_images_stay_in_the_ball_and_in_the_box() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn values_outside_a_region_keep_their_bits() -> Outcome {
-    let (network, data, region) = (network()?, digits(3)?, Region::Tape(None));
+fn values_outside_a_region_keep_their_bits(subject: &Subject) -> Outcome {
+    let (network, data, region) = (subject.network()?, digits(3)?, Region::Tape(None));
     let free = region.values(data.shape())?;
-    for (attack, recipe, _) in recipes(8.0) {
+    for (attack, recipe, _) in recipes(subject, 8.0) {
         let recipe = Recipe { region: Some(region.clone()), ..recipe };
         let changed = craft(&network, &data, &recipe, &mut |_| {})?.images.images(0..3);
         let moved: Vec<_> = changed.iter().zip(data.images(0..3)).map(|(a, b)| *a != b).collect();
@@ -87,13 +126,15 @@ fn values_outside_a_region_keep_their_bits() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn grading_twice_gives_the_same_with_dropout_and_at_any_batch_size() -> Outcome {
-    let (model, data) = (digit_model(), digits(24)?);
-    let dropping =
-        Architecture::new(&Description::open("mlp")?.with_dropout(0.5)?, data.shape(), 10)?;
+fn grading_twice_gives_the_same_with_dropout_and_at_any_batch_size(subject: &Subject) -> Outcome {
+    let (model, data) = (&subject.model, digits(24)?);
+    let dropping = Architecture::new(
+        &model.architecture().description().clone().with_dropout(0.5)?,
+        data.shape(),
+        10,
+    )?;
     let dropping = Model::new(dropping, model.parameters().to_vec())?;
-    let grading = Grading { zeta: 0.6, ..grading(Norm::Linf, 0.06) };
+    let grading = Grading { zeta: 0.6, ..grading(Norm::Linf, 1.5 * subject.budgets[0].1) };
     let first = grade(&dropping, &data, &grading)?;
     assert!(first == grade(&dropping, &data, &grading)? && first == grade(model, &data, &grading)?);
     let answers = |Grades(grades)| grades.into_iter().map(|it| it.correct).collect::<Vec<_>>();
@@ -103,14 +144,13 @@ fn grading_twice_gives_the_same_with_dropout_and_at_any_batch_size() -> Outcome 
     Ok(())
 }
 
-#[test]
-fn multiplying_the_logits_by_a_thousand_hides_nothing() -> Outcome {
-    let (mut parameters, data) = (digit_model().parameters().to_vec(), digits(40)?);
-    parameters[1].iter_mut().for_each(|weight| *weight *= 1000.0);
-    let sharpened = Model::new(digit_model().architecture().clone(), parameters)?;
-    for (norm, epsilon) in BUDGETS {
+fn multiplying_the_logits_by_a_thousand_hides_nothing(subject: &Subject) -> Outcome {
+    let (mut parameters, data) = (subject.model.parameters().to_vec(), digits(40)?);
+    parameters.last_mut().into_iter().flatten().for_each(|weight| *weight *= 1000.0);
+    let sharpened = Model::new(subject.model.architecture().clone(), parameters)?;
+    for (norm, epsilon) in subject.budgets {
         let [usual, sharp] =
-            [digit_model(), &sharpened].map(|it| grade(it, &data, &grading(norm, 1.5 * epsilon)));
+            [&subject.model, &sharpened].map(|it| grade(it, &data, &grading(norm, 1.5 * epsilon)));
         let (usual, sharp) = (usual?, sharp?);
         assert!(sharp.worst().count() <= usual.worst().count() && usual.worst().accuracy() < 0.5);
         // Single attacks follow other paths on the sharper loss, and may end an image or two apart.
@@ -127,12 +167,11 @@ fn multiplying_the_logits_by_a_thousand_hides_nothing() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn success_holds_for_saved_bytes_and_at_another_batch_size() -> Outcome {
-    let (network, data) = (network()?, digits(10)?);
+fn success_holds_for_saved_bytes_and_at_another_batch_size(subject: &Subject) -> Outcome {
+    let (network, data) = (subject.network()?, digits(10)?);
     let unbounded = [Attack::Lbfgs, Attack::Deepfool, Attack::Cw, Attack::Jsma]
         .map(|it| (it, Recipe::new(it.search(None, None, None)), f64::MAX));
-    for (attack, recipe, epsilon) in recipes(2.3).chain(unbounded) {
+    for (attack, recipe, epsilon) in recipes(subject, 2.3).chain(unbounded) {
         let mut crafted = craft(&network, &data, &recipe, &mut |_| {})?;
         for rounded in [false, true] {
             if rounded {
@@ -155,9 +194,8 @@ fn success_holds_for_saved_bytes_and_at_another_batch_size() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn every_attack_that_takes_a_target_reaches_it() -> Outcome {
-    let (network, data) = (network()?, digits(10)?);
+fn every_attack_that_takes_a_target_reaches_it(subject: &Subject) -> Outcome {
+    let (network, data) = (subject.network()?, digits(10)?);
     for attack in
         Attack::ALL.into_iter().filter(|it| ![Attack::Fgsm, Attack::Deepfool].contains(it))
     {

@@ -19,7 +19,8 @@ use crate::container::Parsed;
 
 /// A graph with one input.
 pub struct File {
-    folder: PathBuf,
+    /// Where side files lie, if it came from a file.
+    folder: Option<PathBuf>,
     pub(super) opset: i64,
     pub(super) graph: proto::Graph,
     pub(super) metadata: Metadata,
@@ -28,17 +29,20 @@ pub struct File {
 
 /// Whether this is an ONNX file that gibbon wrote.
 pub fn is_export(path: &Path) -> bool {
-    decode(path).is_ok_and(|model| model.producer_name == export::PRODUCER)
+    read(path).and_then(decode).is_ok_and(|model| model.producer_name == export::PRODUCER)
 }
 
-fn decode(path: &Path) -> Parsed<proto::Model> {
+fn read(path: &Path) -> Parsed<Bytes> {
     let facts = fs::metadata(path)?;
     require!(facts.is_file(), "this is a folder or a device, not a file");
     require!(
         facts.len() <= LARGEST_FILE,
         "an ONNX file cannot exceed 2 GiB: put its weights in a side file"
     );
-    let bytes = Bytes::from(fs::read(path)?);
+    Ok(fs::read(path)?.into())
+}
+
+fn decode(bytes: Bytes) -> Parsed<proto::Model> {
     count_fields(&bytes, &proto::MODEL, &mut 0)
         .and_then(|()| Ok(proto::Model::decode(bytes)?))
         .map_err(|cause| format!("not an ONNX model, or a truncated one ({cause})").into())
@@ -46,7 +50,18 @@ fn decode(path: &Path) -> Parsed<proto::Model> {
 
 impl File {
     pub fn open(path: &Path) -> Parsed<Self> {
-        let model = decode(path)?;
+        let file = Self::new(decode(read(path)?)?)?;
+        Ok(Self {
+            folder: Some(std::path::absolute(path)?.with_file_name("").canonicalize()?),
+            ..file
+        })
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> Parsed<Self> {
+        Self::new(decode(Bytes::copy_from_slice(bytes))?)
+    }
+
+    fn new(model: proto::Model) -> Parsed<Self> {
         let graph = model.graph.ok_or("not an ONNX model: it has no graph")?;
         let standard = model.opset_import.iter().find(|set| proto::is_standard(&set.domain));
         let opset = standard.ok_or("the model names no opset of ONNX's own operators")?.version;
@@ -69,8 +84,7 @@ impl File {
         require!(count == 1, "a classifier has one input, but this graph has {count} [{listed}]");
         let input = Input::new(inputs[0])?;
         let metadata = Metadata::among(&model.metadata_props)?;
-        let folder = std::path::absolute(path)?.with_file_name("").canonicalize()?;
-        Ok(Self { folder, opset, graph, metadata, input })
+        Ok(Self { folder: None, opset, graph, metadata, input })
     }
 
     pub(super) fn read(&self, tensor: &proto::Tensor) -> Parsed<Constant> {
@@ -150,8 +164,10 @@ impl File {
             let outside = "it lies outside the model's folder";
             let downward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             require!(Path::new(location).components().all(downward), "{outside}");
-            let path = self.folder.join(location).canonicalize()?;
-            require!(path.starts_with(&self.folder), "{outside}");
+            let folder =
+                self.folder.as_ref().ok_or("bytes have no folder: load the model from its path")?;
+            let path = folder.join(location).canonicalize()?;
+            require!(path.starts_with(folder), "{outside}");
             require!(path.is_file(), "it is not a file");
             let offset: u64 = entry("offset").map_or(Ok(0), str::parse)?;
             let stated = entry("length").map_or(Ok(length), str::parse)?;

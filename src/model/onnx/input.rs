@@ -5,21 +5,11 @@ use std::fmt;
 use super::limits::{LARGEST_IMAGE, size_of_tensor};
 use super::proto::{ValueInfo, element};
 use super::quoted;
-use crate::Shape;
 use crate::container::Parsed;
+use crate::{Layout, Shape};
 
 /// No picture has more channels than this, so a longer axis is probably a side.
 const MOST_COLOURS: usize = 4;
-
-/// The order of an image's values in an ONNX model's input.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-pub enum Layout {
-    /// Channels, rows, columns, as in PyTorch
-    ChannelsFirst,
-    /// Rows, columns, channels, as in TensorFlow
-    ChannelsLast,
-}
 
 /// A graph's input as it is declared.
 pub struct Input {

@@ -35,13 +35,13 @@ mod windows;
 pub(super) use export::export;
 pub(super) use file::File;
 pub use file::is_export;
-pub use input::Layout;
+
 pub(super) use tail::Tail;
 
 use super::kind::{Kind, Pool};
 use super::{Model, OnnxOptions};
-use crate::Shape;
 use crate::container::Parsed;
+use crate::{Layout, Shape};
 
 /// The model for images of this shape.
 pub(super) fn import(file: &File, options: &OnnxOptions, images: Option<Shape>) -> Parsed<Model> {

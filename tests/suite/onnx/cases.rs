@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use gibbon::Layout;
 use gibbon::Shape;
 use gibbon::kernel::Kernels;
-use gibbon::model::{Layout, Model, OnnxOptions};
+use gibbon::model::{Model, OnnxOptions};
 use gibbon::network::{Gradients, Mode, Network, Pass};
 use gibbon::reference::{Net, cross_entropy, relative_error, widen};
 use serde::Deserialize;

@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use gibbon::Layout;
 use gibbon::Shape;
-use gibbon::model::{Architecture, Description, Layout, Model, OnnxOptions};
+use gibbon::model::{Architecture, Description, Model, OnnxOptions};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
