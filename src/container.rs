@@ -22,6 +22,14 @@ const LARGEST_JSON: u64 = 64 << 20;
 /// A result whose error still lacks the file's name.
 pub(crate) type Parsed<T> = Result<T, Box<dyn std::error::Error>>;
 
+/// Returns a message as the error of a function whose result is [`Parsed`].
+macro_rules! refuse {
+    ($($message:tt)+) => {
+        return Err(format!($($message)+).into())
+    };
+}
+pub(crate) use refuse;
+
 pub(crate) struct Format {
     pub name: &'static str,
     pub version: u32,

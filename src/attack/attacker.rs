@@ -2,18 +2,14 @@
 
 use std::mem::discriminant;
 
-use super::recipe::sure_margin;
-use super::round::Round;
+use super::margin::sure_margin;
+use super::round::{Problem, Round};
 use super::{Recipe, Search};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
-use crate::gpu::Buffer;
-use crate::kernel::{Batch, Clock, Clocks, Precision, Status, Technique};
+use crate::kernel::{Precision, Status, Technique};
 use crate::network::{Mode, Network, Pass};
 use crate::{Observer, Progress, Result};
-
-/// The most wrong classes that targeted APGD and DeepFool consider.
-const MOST_RIVALS: usize = 9;
 
 /// Changed images. Whether they fool anything is for [`crate::evaluate`] to say.
 #[derive(Clone, Debug)]
@@ -65,23 +61,23 @@ pub(crate) fn craft_at(
             .gpu()
             .upload(&region.values(data.shape())?.into_iter().map(f32::from).collect::<Vec<_>>())
     });
-    let mut attacker = Attacker {
+    let problem = Problem {
         pass: pass_for(&recipe.search.stages()[0], network, batch_size(network, total, recipe)?)?,
         region: region.transpose()?,
-
         classes: targets.as_deref().unwrap_or(labels),
         targeted: targets.is_some(),
-        found: Found {
-            images: data.images(0..total),
-            margins: vec![f32::MIN; total],
-            lambdas: vec![0.0; total],
-            by_square: vec![false; total],
-        },
         rivals: Vec::new(),
         data,
         places,
         recipe,
     };
+    let found = Found {
+        images: data.images(0..total),
+        margins: vec![f32::MIN; total],
+        lambdas: vec![0.0; total],
+        by_square: vec![false; total],
+    };
+    let mut attacker = Attacker { problem, found };
     attacker.run(observer)?;
     let Found { images, lambdas, by_square, .. } = attacker.found;
     Ok(Crafted {
@@ -121,28 +117,18 @@ struct Found {
 }
 
 /// A recipe at work.
-pub(super) struct Attacker<'a> {
-    pub pass: Pass,
-    pub data: &'a Dataset,
-    places: &'a [usize],
-    pub recipe: &'a Recipe,
-    /// The targets if there are any, or else the labels.
-    pub classes: &'a [u32],
-    pub targeted: bool,
-    pub region: Option<Buffer>,
-
-    /// For each image, [`Attacker::rival_count`] classes, the likeliest first.
-    pub rivals: Vec<u32>,
+struct Attacker<'a> {
+    problem: Problem<'a>,
     found: Found,
 }
 
 impl Attacker<'_> {
     fn run(&mut self, observer: Observer) -> Result<()> {
-        let (recipe, capacity) = (self.recipe, self.pass.batch().capacity());
+        let (recipe, capacity) = (self.problem.recipe, self.problem.pass.batch().capacity());
         if recipe.search.effort().epsilon == Some(0.0) {
             return Ok(());
         }
-        let mut pending: Vec<_> = (0..self.data.count()).collect();
+        let mut pending: Vec<_> = (0..self.problem.data.count()).collect();
         if !matches!(recipe.search, Search::Noise(_) | Search::Pgd(..) | Search::Lbfgs(_)) {
             self.look_at_originals(&pending)?;
         }
@@ -153,14 +139,14 @@ impl Attacker<'_> {
                 recipe.distorts() || self.found.margins[image] <= sure_margin(Precision::F32)
             });
             if index > 0 && discriminant(&round.search) != discriminant(&rounds[index - 1].search) {
-                self.pass = pass_for(&round.search, self.pass.network(), capacity)?;
+                self.problem.pass = pass_for(&round.search, self.problem.pass.network(), capacity)?;
             }
             let task = match rounds.len() {
                 1 => "attacking".to_owned(),
                 count => format!("attacking, round {} of {count}", index + 1),
             };
             for (start, images) in (0..).step_by(capacity).zip(pending.chunks(capacity)) {
-                let ended = self.search(round, images, &mut |share| {
+                let ended = self.problem.search(round, images, &mut |share| {
                     let done = start + (share * images.len() as f64) as usize;
                     observer(Progress::Working { task: &task, done, total: pending.len() });
                 })?;
@@ -170,24 +156,12 @@ impl Attacker<'_> {
         Ok(())
     }
 
-    /// The source of a round's random numbers for these images.
-    pub fn clocks(&self, round: &Round, images: &[usize]) -> Result<Clocks> {
-        let gpu = self.pass.network().gpu();
-        // Counting down keeps clear of the noise that training drew with the same seed.
-        let clock = Clock { seed: self.recipe.seed, step: !(round.number as u32), position: 0 };
-        let places: Vec<_> = images.iter().map(|&image| self.places[image] as u32).collect();
-        Clocks::new(gpu, &[clock])?.at_places(gpu, &places)
-    }
-
-    pub fn rival_count(&self) -> usize {
-        if self.targeted { 1 } else { MOST_RIVALS.min(self.pass.scores().classes - 1) }
-    }
-
     fn rounds(&self) -> Vec<Round> {
         let mut rounds = Vec::new();
-        for search in self.recipe.search.stages() {
-            let rivals = if let Search::TargetedApgd(_) = search { self.rival_count() } else { 1 };
-            let restarts = if search.is_random() { self.recipe.restarts } else { 1 };
+        for search in self.problem.recipe.search.stages() {
+            let rivals =
+                if let Search::TargetedApgd(_) = search { self.problem.rival_count() } else { 1 };
+            let restarts = if search.is_random() { self.problem.recipe.restarts } else { 1 };
             for rival in (0..restarts).flat_map(|_| 0..rivals) {
                 rounds.push(Round { search: search.clone(), rival, number: rounds.len() });
             }
@@ -195,38 +169,30 @@ impl Attacker<'_> {
         rounds
     }
 
-    pub fn load(&self, images: &[usize]) -> Result<Batch> {
-        let pixels: Vec<_> =
-            images.iter().flat_map(|&image| self.data.images(image..image + 1)).collect();
-        self.pass
-            .load(&pixels, &images.iter().map(|&image| self.classes[image]).collect::<Vec<_>>())?;
-        Ok(self.pass.batch().shortened(images.len()))
-    }
-
     /// Runs the pass's rows, which hold these images. For each, it gives the margin by which the
     /// model is fooled, and the classes other than the image's own, the likeliest first.
     fn consult(&self, images: &[usize]) -> Result<Vec<(f32, Vec<u32>)>> {
-        let (pass, scores) = (&self.pass, self.pass.scores());
+        let (pass, scores) = (&self.problem.pass, self.problem.pass.scores());
         pass.forward(pass.batch().shortened(images.len()), Mode::Inference)?.run()?;
         let logits = pass.network().gpu().read::<f32>(scores.logits)?;
         let answer = |(&image, logits): (&usize, &[f32])| {
-            let own = self.classes[image];
+            let own = self.problem.classes[image];
             let mut others: Vec<_> =
                 (0..scores.classes as u32).filter(|&class| class != own).collect();
             others.sort_by(|&a, &b| logits[b as usize].total_cmp(&logits[a as usize]));
             let lead = logits[others[0] as usize] - logits[own as usize];
-            (if self.targeted { -lead } else { lead }, others)
+            (if self.problem.targeted { -lead } else { lead }, others)
         };
         Ok(images.iter().zip(logits.chunks(scores.classes)).map(answer).collect())
     }
 
     /// Notes each image's rivals, and the images that need no change.
     fn look_at_originals(&mut self, all: &[usize]) -> Result<()> {
-        for images in all.chunks(self.pass.batch().capacity()) {
-            self.load(images)?;
+        for images in all.chunks(self.problem.pass.batch().capacity()) {
+            self.problem.load(images)?;
             for (&image, (margin, others)) in images.iter().zip(self.consult(images)?) {
-                self.rivals.extend(&others[..self.rival_count()]);
-                if margin > 0.0 && !self.recipe.goes_on() {
+                self.problem.rivals.extend(&others[..self.problem.rival_count()]);
+                if margin > 0.0 && !self.problem.recipe.goes_on() {
                     self.found.margins[image] = margin;
                 }
             }
@@ -244,8 +210,10 @@ impl Attacker<'_> {
     ) -> Result<()> {
         let images: Vec<_> = ended.iter().map(|&(row, _)| images[row]).collect();
         let answers = if compared { self.consult(&images)? } else { Vec::new() };
-        let (size, results) =
-            (self.data.shape().size(), self.pass.network().gpu().read::<f32>(&self.pass.images)?);
+        let (size, results) = (
+            self.problem.data.shape().size(),
+            self.problem.pass.network().gpu().read::<f32>(&self.problem.pass.images)?,
+        );
         for (row, (&image, result)) in images.iter().zip(results.chunks(size)).enumerate() {
             let margin = answers.get(row).map_or(f32::MAX, |(margin, _)| *margin);
             if margin > self.found.margins[image] {

@@ -2,6 +2,7 @@
 
 mod attacker;
 mod lbfgs;
+mod margin;
 mod pgd;
 mod recipe;
 mod region;

@@ -1,7 +1,7 @@
 //! FGSM, BIM and PGD: one loop of steps up the gradient.
 
 use super::Norm;
-use super::recipe::sure_margin;
+use super::margin::sure_margin;
 use super::rows::Turns;
 use crate::Result;
 use crate::error::ensure;

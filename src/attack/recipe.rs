@@ -3,7 +3,6 @@
 use super::{Norm, Region, Search, Target};
 use crate::Result;
 use crate::error::{ensure, ensure_fraction};
-use crate::kernel::Precision;
 
 const MOST_STEPS: usize = 1_000_000;
 const MOST_RESTARTS: usize = 10_000;
@@ -106,14 +105,5 @@ impl Recipe {
 
     pub(super) fn distorts(&self) -> bool {
         self.target == Some(Target::Own)
-    }
-}
-
-/// A search counts an image as fooled above this margin, so that the verdict, which rounds
-/// differently, agrees.
-pub(super) fn sure_margin(precision: Precision) -> f32 {
-    match precision {
-        Precision::F32 => 1e-3,
-        Precision::F16 => 0.1,
     }
 }

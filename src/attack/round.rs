@@ -1,13 +1,20 @@
 //! Setting one search up on a batch of images, and running it.
 
-use super::attacker::Attacker;
 use super::lbfgs::Descent;
-use super::recipe::sure_margin;
+use super::margin::sure_margin;
 use super::scored::Scored;
-use super::{Norm, Pgd, PgdAttack, Search, rows};
+use super::{Norm, Pgd, PgdAttack, Recipe, Search, rows};
 use crate::Result;
-use crate::kernel::{Ball, Noise, Precision, Purpose, Rival, Searches, Status, Technique, Terms};
-use crate::network::Mode;
+use crate::data::Dataset;
+use crate::gpu::Buffer;
+use crate::kernel::{
+    Ball, Batch, Clock, Clocks, Noise, Precision, Purpose, Rival, Searches, Status, Technique,
+    Terms,
+};
+use crate::network::{Mode, Pass};
+
+/// The most wrong classes that targeted APGD and DeepFool consider.
+const MOST_RIVALS: usize = 9;
 
 /// One run of a search over the images that survive so far.
 pub(super) struct Round {
@@ -18,7 +25,43 @@ pub(super) struct Round {
     pub number: usize,
 }
 
-impl Attacker<'_> {
+/// The images to attack, the network that they are attacked on, and what they should become.
+pub(super) struct Problem<'a> {
+    pub pass: Pass,
+    pub data: &'a Dataset,
+    pub places: &'a [usize],
+    pub recipe: &'a Recipe,
+    /// The targets if there are any, or else the labels.
+    pub classes: &'a [u32],
+    pub targeted: bool,
+    pub region: Option<Buffer>,
+    /// For each image, [`Problem::rival_count`] classes, the likeliest first.
+    pub rivals: Vec<u32>,
+}
+
+impl Problem<'_> {
+    /// The source of a round's random numbers for these images.
+    fn clocks(&self, round: &Round, images: &[usize]) -> Result<Clocks> {
+        let gpu = self.pass.network().gpu();
+        // Counting down keeps clear of the noise that training drew with the same seed.
+        let clock = Clock { seed: self.recipe.seed, step: !(round.number as u32), position: 0 };
+        let places: Vec<_> = images.iter().map(|&image| self.places[image] as u32).collect();
+        Clocks::new(gpu, &[clock])?.at_places(gpu, &places)
+    }
+
+    pub fn rival_count(&self) -> usize {
+        if self.targeted { 1 } else { MOST_RIVALS.min(self.pass.scores().classes - 1) }
+    }
+
+    /// Puts these images in the pass, and returns their rows.
+    pub fn load(&self, images: &[usize]) -> Result<Batch> {
+        let pixels: Vec<_> =
+            images.iter().flat_map(|&image| self.data.images(image..image + 1)).collect();
+        self.pass
+            .load(&pixels, &images.iter().map(|&image| self.classes[image]).collect::<Vec<_>>())?;
+        Ok(self.pass.batch().shortened(images.len()))
+    }
+
     /// Leaves one round's results in the pass, in the order that [`rows::run`] tells.
     pub(super) fn search(
         &self,

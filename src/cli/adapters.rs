@@ -6,8 +6,7 @@ use anyhow::Result;
 use gibbon::gpu::{self, Adapter};
 use serde::Serialize;
 
-use crate::console::print;
-use crate::flags::Global;
+use crate::global::Global;
 
 #[derive(Serialize)]
 struct Listing {
@@ -15,7 +14,7 @@ struct Listing {
 }
 
 pub fn run(global: &Global) -> Result<()> {
-    print(global, &Listing { adapters: gpu::adapters()? })
+    global.print(&Listing { adapters: gpu::adapters()? })
 }
 
 impl Display for Listing {

@@ -17,10 +17,12 @@ use gibbon::report::picture;
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Row, Setup, note, print};
-use crate::flags::{Data, Global};
+use crate::console::{Meter, note};
+use crate::data::Data;
+use crate::global::Global;
 use crate::model::{ModelFile, Subject};
 use crate::outputs::{Collection, Contents, Kind, Outputs, picture_name};
+use crate::provenance::{ModelName, Row, Setup};
 use crate::threat::Threat;
 
 const PICTURED_IMAGES: usize = 12;
@@ -173,7 +175,7 @@ impl AttackCommand {
             median_linf: typical(|it| it.norms.linf),
             results: Row::for_each(data, outcomes.iter().enumerate().map(row).collect()),
         };
-        print(global, &report)
+        global.print(&report)
     }
 
     fn recipe(&self, model: &Model) -> Result<Recipe> {
@@ -215,8 +217,8 @@ impl AttackCommand {
             clip: !no_clip,
             restarts,
             persists: true,
-            seed,
-            batch_size,
+            seed: seed.value,
+            batch_size: batch_size.most,
         };
         recipe.check()?;
         recipe.region.iter().try_for_each(|region| region.values(shape).map(drop))?;

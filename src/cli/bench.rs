@@ -16,8 +16,9 @@ use gibbon::report::{Table, percent};
 use gibbon::{Error, Progress};
 use serde::Serialize;
 
-use crate::console::{Meter, print};
-use crate::flags::Global;
+use crate::console::{Meter, note};
+use crate::flags::parse_seconds;
+use crate::global::Global;
 
 #[derive(Args)]
 pub struct Bench {
@@ -77,10 +78,6 @@ impl Work {
     }
 }
 
-pub fn parse_seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
-}
-
 #[derive(Serialize)]
 struct Report {
     version: &'static str,
@@ -121,7 +118,7 @@ impl Bench {
             ceiling: self.profile.then(|| Ceiling::measure(&kernels, self.seconds)).transpose()?,
             steps,
         };
-        print(global, &report)
+        global.print(&report)
     }
 
     fn time_kernels(&self, kernels: &Kernels) -> Result<Vec<KernelTime>> {
@@ -145,10 +142,7 @@ impl Bench {
                 });
                 let plan = match workload.checked_plan(kernels, subject) {
                     Err(Error::Limit(cause)) => {
-                        crate::console::note(format!(
-                            "{network} {} is not measured: {cause}",
-                            workload.name()
-                        ));
+                        note(format!("{network} {} is not measured: {cause}", workload.name()));
                         continue;
                     }
                     checked => checked?,

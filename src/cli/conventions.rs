@@ -6,9 +6,11 @@ use anyhow::{Result, bail};
 use clap::Args;
 use gibbon::data::{ClassOrder, Dataset};
 use gibbon::evaluate::{Conventions, Finding, check_setup};
-use gibbon::model::{Model, Normalization, show_fraction};
+use gibbon::model::{Model, Normalization};
 use gibbon::network::Network;
 use gibbon::report::percent;
+
+use crate::provenance::listed;
 
 #[derive(Args, Clone, Copy)]
 pub struct Insistence {
@@ -97,9 +99,4 @@ fn describe_change(given: &Conventions, better: &Conventions) -> String {
         changes.push(format!("with --first-class {} (a shifted class index)", better.first_class));
     }
     changes.join(" and ")
-}
-
-/// Numbers as a flag takes them.
-pub fn listed(values: &[f32]) -> String {
-    values.iter().map(|&value| show_fraction(value)).collect::<Vec<_>>().join(",")
 }

@@ -17,10 +17,12 @@ use gibbon::train::train;
 use gibbon::{file, report};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, note, print};
+use crate::console::{Meter, note};
 use crate::eval::Scores;
-use crate::flags::Global;
+use crate::flags::Seed;
+use crate::global::Global;
 use crate::outputs::{Kind, Outputs};
+use crate::provenance::Setup;
 
 const METHODS: [Method; 3] = [Method::Standard, Method::Adversarial, Method::Mixed];
 const COLUMNS: [&str; 4] = ["clean", "noise", "fgsm", "pgd"];
@@ -32,9 +34,8 @@ pub struct Demo {
     /// The folder for the models and the picture
     #[arg(long, value_name = "DIR", default_value = "gibbon-demo")]
     out: PathBuf,
-    /// Decides every random number
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    seed: Seed,
 }
 
 #[derive(Serialize)]
@@ -59,7 +60,7 @@ struct Row {
 
 impl Demo {
     pub fn run(self, global: &Global) -> Result<()> {
-        let Self { out, seed } = self;
+        let Self { out, seed: Seed { value: seed } } = self;
         let kernels = global.kernels()?;
         let paths = METHODS.map(|method| out.join(format!("{}.safetensors", method.name())));
         let (picture, detector) = (out.join("digits.png"), out.join("detector.safetensors"));
@@ -101,7 +102,7 @@ impl Demo {
         let setup = Setup::new(kernels.gpu().adapter(), "sample (test)".into(), test.count());
         let setup = setup.changing(grading.epsilon, grading.zeta, grading.clip, seed);
         let [picture, detector] = [picture, detector].map(|path| path.display().to_string());
-        print(global, &Report { setup, models, picture, detector, detection })
+        global.print(&Report { setup, models, picture, detector, detection })
     }
 }
 

@@ -17,11 +17,14 @@ use gibbon::network::Network;
 use gibbon::report::{Table, detection, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, Row, Setup, note, print};
+use crate::console::{Meter, note};
 use crate::conventions::{Insistence, SetupCheck};
-use crate::flags::{Data, Global};
+use crate::data::Data;
+use crate::flags::{BatchSize, Seed};
+use crate::global::Global;
 use crate::model::{ModelFile, Subject};
 use crate::outputs::{Kind, Outputs};
+use crate::provenance::{Row, Setup};
 
 /// Each of these images is graded in at least fourteen forms.
 const USUAL_GRADED_IMAGES: usize = 500;
@@ -60,12 +63,10 @@ pub struct Fit {
 pub struct Run {
     /// A detector file
     detector: PathBuf,
-    /// The most images at a time (default: what suits the adapter)
-    #[arg(long)]
-    batch_size: Option<usize>,
-    /// Recorded with the result. A verdict draws no random numbers
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    batch_size: BatchSize,
+    #[command(flatten)]
+    seed: Seed,
     #[command(flatten)]
     data: Data,
 }
@@ -78,9 +79,8 @@ pub struct Eval {
     /// The budget of FGSM and PGD (default: as the detector was fitted)
     #[arg(long, value_parser = parse_fraction)]
     epsilon: Option<f32>,
-    /// Decides the noise, the targets and which images are drawn
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    seed: Seed,
     #[command(flatten)]
     insistence: Insistence,
     #[command(flatten)]
@@ -189,15 +189,12 @@ impl Fit {
             true,
             self.fitting.seed,
         );
-        print(
-            global,
-            &Report::new(
-                setup,
-                &self.out,
-                &detector,
-                Fitted { partner: self.partner, calibration },
-            ),
-        )
+        global.print(&Report::new(
+            setup,
+            &self.out,
+            &detector,
+            Fitted { partner: self.partner, calibration },
+        ))
     }
 }
 
@@ -209,7 +206,7 @@ impl Run {
         let mut guard = Guard::new(
             &kernels,
             &detector,
-            self.batch_size.unwrap_or(usize::MAX).min(data.count()),
+            self.batch_size.most.unwrap_or(usize::MAX).min(data.count()),
         )?;
         let start = Instant::now();
         let verdicts = guard.judge_all(&data, &mut Meter::observer())?;
@@ -220,8 +217,8 @@ impl Run {
             verdicts: Row::for_each(&data, verdicts),
         };
         let setup =
-            self.data.setup(&kernels, Split::Test, &data).changing(0.0, 0.0, true, self.seed);
-        print(global, &Report::new(setup, &self.detector, &detector, judged))
+            self.data.setup(&kernels, Split::Test, &data).changing(0.0, 0.0, true, self.seed.value);
+        global.print(&Report::new(setup, &self.detector, &detector, judged))
     }
 }
 
@@ -241,7 +238,7 @@ impl Eval {
         let epsilon =
             model.epsilon_or(Norm::Linf, self.epsilon.or(detector.rule.fitting.epsilon))?;
         let data = self.data.load_for(Split::Test, model)?;
-        let data = data.drawn(self.data.limit().unwrap_or(USUAL_GRADED_IMAGES), self.seed)?;
+        let data = data.drawn(self.data.limit().unwrap_or(USUAL_GRADED_IMAGES), self.seed.value)?;
         let kernels = global.kernels()?;
         let check =
             SetupCheck { data: &data, given: self.data.conventions(), insistence: self.insistence };
@@ -250,14 +247,14 @@ impl Eval {
             .into_iter()
             .for_each(note);
         let assessment =
-            assess(&kernels, &detector, &data, epsilon, self.seed, &mut Meter::observer())?;
+            assess(&kernels, &detector, &data, epsilon, self.seed.value, &mut Meter::observer())?;
         let setup = self.data.setup(&kernels, Split::Test, &assessment.originals).changing(
             epsilon,
             DEFAULT_RADIUS,
             true,
-            self.seed,
+            self.seed.value,
         );
-        print(global, &Report::new(setup, &self.detector, &detector, assessment))
+        global.print(&Report::new(setup, &self.detector, &detector, assessment))
     }
 }
 

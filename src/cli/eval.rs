@@ -17,10 +17,12 @@ use gibbon::report::{audit_page, percent};
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Setup, note, print};
-use crate::flags::{Data, Global};
+use crate::console::{Meter, note};
+use crate::data::Data;
+use crate::global::Global;
 use crate::model::{ModelFile, Subject};
 use crate::outputs::{Kind, Outputs};
+use crate::provenance::{ModelName, Setup};
 use crate::threat::Threat;
 
 #[derive(Args)]
@@ -186,7 +188,7 @@ impl Eval {
             )?;
             file::write(path, page.as_bytes())
         });
-        print(global, &report)?;
+        global.print(&report)?;
         report.warnings.iter().for_each(note);
         written?;
         match (audit.grades.worst().accuracy(), self.fail_under) {
@@ -227,8 +229,8 @@ impl Eval {
             step_size,
             restarts,
             iterative_limit,
-            seed,
-            batch_size,
+            seed: seed.value,
+            batch_size: batch_size.most,
             ..usual
         };
         grading.check()?;

@@ -8,10 +8,10 @@ use clap::Args;
 
 use serde::Serialize;
 
-use crate::console::{ModelName, print};
-use crate::flags::Global;
-use crate::model::{ModelFile, preprocessing};
+use crate::global::Global;
+use crate::model::ModelFile;
 use crate::outputs::{Kind, Outputs};
+use crate::provenance::{ModelName, preprocessing};
 
 #[derive(Args)]
 pub struct Export {
@@ -53,7 +53,7 @@ impl Export {
             tail: model.tail().into_iter().map(str::to_owned).collect(),
             preprocessing: preprocessing(&model),
         };
-        print(global, &report)
+        global.print(&report)
     }
 }
 

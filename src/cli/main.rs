@@ -6,14 +6,18 @@
 mod adapters;
 mod attack;
 mod bench;
+mod config;
 mod console;
 mod conventions;
+mod data;
 mod demo;
 mod detect;
 mod eval;
 mod export;
 mod flags;
+mod global;
 mod interrupt;
+mod provenance;
 
 mod model;
 mod outputs;
@@ -39,7 +43,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    global: flags::Global,
+    global: global::Global,
 }
 
 #[derive(Subcommand)]
@@ -111,7 +115,7 @@ fn print_completions(shell: Shell) -> anyhow::Result<()> {
 fn main() -> ExitCode {
     // SAFETY: no other thread exists yet.
     unsafe { gibbon::gpu::prepare_environment() };
-    let Cli { command, global } = match Cli::try_parse() {
+    let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) if error.kind() == ErrorKind::ValueValidation => {
             console::note(error.to_string().lines().next().unwrap_or_default());
@@ -119,6 +123,19 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    let Err(error) = with_config(cli).and_then(run) else { return ExitCode::SUCCESS };
+    console::note(format!("error: {error:#}"));
+    let usage = matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_)));
+    ExitCode::from(if error.is::<eval::GateMissed>() { 3 } else { 1 + u8::from(usage) })
+}
+
+/// Adds the flags of a sweep's `--config` file.
+fn with_config(cli: Cli) -> anyhow::Result<Cli> {
+    let Command::Sweep(sweep) = &cli.command else { return Ok(cli) };
+    sweep.config.clone().map_or(Ok(cli), |path| config::parse_with(&path, "sweep"))
+}
+
+fn run(Cli { command, global }: Cli) -> anyhow::Result<()> {
     let outcome = match command {
         Command::Demo(demo) => demo.run(&global),
         Command::Train(train) => train.run(&global),
@@ -138,8 +155,5 @@ fn main() -> ExitCode {
     if outcome.as_ref().err().is_none_or(|error| error.is::<eval::GateMissed>()) {
         global.keep_shaders();
     }
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    console::note(format!("error: {error:#}"));
-    let usage = matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_)));
-    ExitCode::from(if error.is::<eval::GateMissed>() { 3 } else { 1 + u8::from(usage) })
+    outcome
 }

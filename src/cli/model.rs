@@ -9,9 +9,8 @@ use gibbon::data::{Dataset, Split};
 use gibbon::evaluate::Conventions;
 use gibbon::model::{Model, Normalization, OnnxOptions, parse_fraction};
 
-use crate::console::PLAIN_PIXELS;
-use crate::conventions::{Insistence, SetupCheck, listed};
-use crate::flags::Data;
+use crate::conventions::{Insistence, SetupCheck};
+use crate::data::Data;
 
 #[derive(Args)]
 pub struct ModelFile {
@@ -96,20 +95,4 @@ impl ModelFile {
         let options = OnnxOptions { output: None, ..self.onnx };
         Model::load_for(path, &options, || Ok(Some(model.architecture().input())))
     }
-}
-
-/// What happens to pixels before the model's weights see them.
-pub fn preprocessing(model: &Model) -> String {
-    let normalised = |Normalization { mean, std }| {
-        format!("pixels in [0, 1], normalised by mean {} and std {}", listed(&mean), listed(&std))
-    };
-    let scaling = match (model.architecture().normalization(), model.normalization()) {
-        (Some(layer), _) => normalised(layer),
-        (None, Some(inner)) => normalised(inner) + " inside the graph",
-        (None, None) if model.is_imported() => {
-            "pixels in [0, 1], not normalised outside the graph".into()
-        }
-        (None, None) => PLAIN_PIXELS.into(),
-    };
-    scaling + if model.architecture().takes_bgr() { ", as BGR" } else { "" }
 }

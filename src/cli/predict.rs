@@ -11,9 +11,12 @@ use gibbon::network::Network;
 use gibbon::report::{Table, percent};
 use serde::Serialize;
 
-use crate::console::{Meter, ModelName, Row, Setup, note, print};
-use crate::flags::{Data, Global};
+use crate::console::{Meter, note};
+use crate::data::Data;
+use crate::flags::{BatchSize, Seed};
+use crate::global::Global;
 use crate::model::{ModelFile, Subject};
+use crate::provenance::{ModelName, Row, Setup};
 
 #[derive(Args)]
 pub struct Predict {
@@ -25,12 +28,10 @@ pub struct Predict {
     /// Also show every logit. The JSON always has them
     #[arg(long)]
     logits: bool,
-    /// Images at a time (default: what suits the adapter)
-    #[arg(long)]
-    batch_size: Option<usize>,
-    /// Recorded with the result. A prediction draws no random numbers
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    batch_size: BatchSize,
+    #[command(flatten)]
+    seed: Seed,
     #[command(flatten)]
     data: Data,
 }
@@ -74,7 +75,7 @@ impl Predict {
         let Subject { model, data, .. } = &subject;
         let kernels = global.kernels()?;
         let network = Network::new(&kernels, model)?;
-        let predictions = predict(&network, data, self.batch_size, &mut Meter::observer())?;
+        let predictions = predict(&network, data, self.batch_size.most, &mut Meter::observer())?;
         let classes: Vec<_> = predictions.iter().map(|it| it.class).collect();
         subject.check().of_model(model, &network, Some(&classes))?.into_iter().for_each(note);
 
@@ -83,13 +84,13 @@ impl Predict {
             data.class_names().filter(|names| names.len() == model.architecture().classes());
         let setup = self.data.setup(&kernels, Split::Test, data).through(model);
         let report = Report {
-            setup: setup.changing(0.0, 0.0, true, self.seed),
+            setup: setup.changing(0.0, 0.0, true, self.seed.value),
             model: ModelName::new(&self.model.model, model),
             class_names: model.class_names.clone().or(of_data.map(Vec::from)),
             predictions: Row::for_each(data, answers),
             shows_logits: self.logits,
         };
-        print(global, &report)
+        global.print(&report)
     }
 }
 

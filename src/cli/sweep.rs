@@ -1,11 +1,10 @@
 //! `gibbon sweep`
 
-use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use clap::{Arg, Args, Parser};
+use anyhow::{Result, bail};
+use clap::{Arg, Args};
 use gibbon::attack::Attack;
 use gibbon::data::{Split, has_splits, is_path};
 use gibbon::evaluate::{Grading, Subset};
@@ -15,11 +14,12 @@ use gibbon::sweep::{Folder, Grid, Results, Shard, Sweep, Values};
 use gibbon::{Error, file};
 use serde::Serialize;
 
-use crate::console::{Meter, Setup, print};
-use crate::flags::{Data, Global};
+use crate::console::Meter;
+use crate::data::Data;
+use crate::global::Global;
 use crate::outputs::{Kind, Outputs};
+use crate::provenance::Setup;
 use crate::train::Design;
-use crate::{Cli, Command};
 
 const JSON: &str = "results.json";
 const TABLE: &str = "results.csv";
@@ -49,7 +49,7 @@ pub struct SweepCommand {
     out: Option<PathBuf>,
     /// A TOML file with any of these flags, as in alpha = [0, 0.4]. Flags given here win
     #[arg(long, value_name = "FILE.toml")]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
     /// Train nothing: gather the folder's cells, and list the missing ones
     #[arg(long)]
     merge: bool,
@@ -114,31 +114,7 @@ struct Report<'a> {
 }
 
 impl SweepCommand {
-    pub fn run(self, global: &Global) -> Result<()> {
-        let Some(config) = &self.config else { return self.execute(global) };
-        let mut words: Vec<_> = std::env::args_os().collect();
-        let after =
-            words.iter().position(|word| word == "sweep").map_or(words.len(), |place| place + 1);
-        words.splice(after..after, flags_in(config).with_context(|| config.display().to_string())?);
-        match Cli::try_parse_from(words) {
-            Ok(Cli { command: Command::Sweep(sweep), global }) => {
-                sweep.execute(&global).inspect(|()| global.keep_shaders())
-            }
-            other => {
-                let cause = other
-                    .err()
-                    .map(|it| it.to_string().replacen("error: ", "", 1))
-                    .unwrap_or_default();
-                bail!(Error::Setting(format!(
-                    "{}: {}",
-                    config.display(),
-                    cause.lines().next().unwrap_or_default()
-                )))
-            }
-        }
-    }
-
-    fn execute(&self, global: &Global) -> Result<()> {
+    pub fn run(&self, global: &Global) -> Result<()> {
         let out = self.out.as_deref().ok_or(Error::Setting("--out is needed".into()))?;
         let others = self
             .eval_data
@@ -165,7 +141,7 @@ impl SweepCommand {
             file::write(&out.join(TABLE), &sweep::csv(results)?)?;
             file::write(&out.join(PAGE), sweep::render(results, &report.settings())?.as_bytes())
         })?;
-        print(global, &Report::new(out, &results))?;
+        global.print(&Report::new(out, &results))?;
         if self.merge && !results.missing.is_empty() {
             bail!(
                 "{} cell(s) are missing: run the sweep again to train them",
@@ -217,24 +193,6 @@ impl SweepCommand {
         };
         Ok(sweep.run(out, &mut Meter::observer())?)
     }
-}
-
-/// A file's keys and values, as words for the command line.
-fn flags_in(path: &Path) -> Result<Vec<OsString>> {
-    fn word(value: &toml::Value) -> String {
-        match value {
-            toml::Value::String(text) => text.clone(),
-            toml::Value::Array(items) => items.iter().map(word).collect::<Vec<_>>().join(","),
-            other => other.to_string(),
-        }
-    }
-    let table: toml::Table = file::parse_toml(&std::fs::read_to_string(path)?)?;
-    let flags =
-        table.iter().filter(|(_, value)| value.as_bool() != Some(false)).map(|(key, value)| {
-            let flag = format!("--{}", key.replace('_', "-"));
-            if value.is_bool() { flag } else { format!("{flag}={}", word(value)) }
-        });
-    Ok(flags.map(OsString::from).collect())
 }
 
 impl<'a> Report<'a> {

@@ -7,6 +7,8 @@ use clap::Args;
 use gibbon::kernel::Precision;
 use gibbon::model::{Model, Norm, parse_fraction};
 
+use crate::flags::{BatchSize, Seed};
+
 #[derive(Args)]
 #[command(next_help_heading = "Attacks")]
 pub struct Threat {
@@ -31,12 +33,10 @@ pub struct Threat {
     /// Make the images on this other model: a transfer attack. --mean, --std and --bgr don't apply to it
     #[arg(long, value_name = "MODEL")]
     pub source: Option<PathBuf>,
-    /// Decides noise, random starts, random targets and which images are drawn
-    #[arg(long, default_value_t = 0)]
-    pub seed: u64,
-    /// Images at a time (default: what suits the adapter)
-    #[arg(long)]
-    pub batch_size: Option<usize>,
+    #[command(flatten)]
+    pub seed: Seed,
+    #[command(flatten)]
+    pub batch_size: BatchSize,
     /// The arithmetic of a search within a budget. Verdicts are always f32
     #[arg(long, value_enum, default_value_t)]
     pub precision: Precision,

@@ -16,11 +16,13 @@ use gibbon::report::{Table, percent};
 use gibbon::train::{Checkpoints, Epoch, Trained, train_with_checkpoints};
 use serde::Serialize;
 
-use crate::bench::parse_seconds;
-use crate::console::{Meter, ModelName, Setup, note, print};
-use crate::flags::{Data, Global};
+use crate::console::{Meter, note};
+use crate::data::Data;
+use crate::flags::parse_seconds;
+use crate::global::Global;
 use crate::interrupt::stop_flag;
 use crate::outputs::{Kind, Outputs, has_content};
+use crate::provenance::{ModelName, Setup};
 
 const USUAL_OUT: &str = "model.safetensors";
 
@@ -129,7 +131,7 @@ impl Train {
             images_per_second: trained.images_per_second,
             resumed_from_step: trained.resumed_from_step,
         };
-        print(global, &report)?;
+        global.print(&report)?;
         report
             .failure
             .iter()

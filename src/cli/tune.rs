@@ -10,9 +10,10 @@ use gibbon::gpu::Adapter;
 use gibbon::report::Table;
 use serde::Serialize;
 
-use crate::bench::{Work, milliseconds, parse_seconds};
-use crate::console::{Meter, print};
-use crate::flags::Global;
+use crate::bench::{Work, milliseconds};
+use crate::console::Meter;
+use crate::flags::parse_seconds;
+use crate::global::Global;
 
 #[derive(Args)]
 pub struct Tune {
@@ -50,10 +51,12 @@ impl Tune {
         let (products, unfinished_steps) =
             tune(&kernels, &work, self.seconds, &mut tuning, &mut Meter::observer())?;
         cache::save(&adapter, &tuning)?;
-        print(
-            global,
-            &Report { adapter, file: path.display().to_string(), products, unfinished_steps },
-        )
+        global.print(&Report {
+            adapter,
+            file: path.display().to_string(),
+            products,
+            unfinished_steps,
+        })
     }
 }
 

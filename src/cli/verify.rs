@@ -10,8 +10,8 @@ use gibbon::gpu::Adapter;
 use gibbon::report::Table;
 use serde::Serialize;
 
-use crate::console::{Meter, print};
-use crate::flags::Global;
+use crate::console::Meter;
+use crate::global::Global;
 use crate::outputs::{Contents, Outputs};
 
 #[derive(Args)]
@@ -44,13 +44,10 @@ fn write_shaders(global: &Global, folder: &Path) -> Result<()> {
             .map(|words| (format!("{}.spv", shader.name()), bytemuck::cast_slice(&words).to_vec()));
         [Ok((format!("{}.wgsl", shader.name()), shader.wgsl.clone().into_bytes())), spirv]
     }))?;
-    print(
-        global,
-        &Written {
-            out: folder.display().to_string(),
-            shaders: shaders.iter().map(|it| it.name()).collect(),
-        },
-    )
+    global.print(&Written {
+        out: folder.display().to_string(),
+        shaders: shaders.iter().map(|it| it.name()).collect(),
+    })
 }
 
 impl Display for Written {
@@ -77,7 +74,7 @@ fn verify(global: &Global) -> Result<()> {
     let cases = bench::verify(&gpu, &mut Meter::observer())?;
     let passed = cases.iter().filter(|check| check.passed).count();
     let failed = cases.len() - passed;
-    print(global, &Verification { adapter: gpu.adapter().clone(), passed, failed, cases })?;
+    global.print(&Verification { adapter: gpu.adapter().clone(), passed, failed, cases })?;
     ensure!(
         failed == 0,
         "{failed} kernel cases are wrong on {}: don't trust its results",

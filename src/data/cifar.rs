@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::found::{Found, refuse};
+use super::found::Found;
 use super::labels::Labels;
 use super::{Pixels, Split, label_file, limits};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 use crate::{Error, Result, Shape};
 
 const SHAPE: Shape = Shape::new(3, 32, 32);

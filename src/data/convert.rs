@@ -3,9 +3,8 @@
 use image::imageops::{self, FilterType};
 use image::{ImageBuffer, Luma};
 
-use super::found::{Found, refuse};
-use super::{Layout, Options, Resize, limits};
-use crate::container::Parsed;
+use super::{Options, Resize, limits};
+use crate::container::{Parsed, refuse};
 use crate::error::ensure;
 use crate::{Result, Shape};
 
@@ -74,33 +73,6 @@ pub(super) fn target(stored: Shape, options: &Options) -> Parsed<Shape> {
     Ok(target)
 }
 
-/// Gives the images their [`target`] shape, and the order in which a flat model takes them.
-pub(super) fn fit(found: &mut Found, options: &Options) -> Parsed<()> {
-    let (from, to) = (found.shape, target(found.shape, options)?);
-    if from != to {
-        limits::value_count(&[found.pixels.len() / from.size(), to.size()])?;
-        let change = |image| recolour(resize(image, from, to), from.channels, to.channels);
-        (found.shape, found.pixels) = (to, found.pixels.map_images(from.size(), change));
-        describe(from, to, &mut found.notes);
-    }
-    let is_flat = options.model_input.is_some() && options.model_image().is_none();
-    if is_flat && to.channels > 1 && to.pixels() > 1 {
-        match options.flatten {
-            Some(Layout::ChannelsLast) => found.notes.push("flattened channels last".into()),
-            Some(Layout::ChannelsFirst) => {
-                found.pixels = found.pixels.map_images(to.size(), |it| to.to_channels_first(&it));
-                found.shape = Shape::flat(to.size());
-                found.notes.push("flattened channels first".into());
-            }
-            None => refuse!(
-                "the model's input is flat, and doesn't tell in which order it takes colours: give \
-                 --flatten channels-first (as PyTorch does) or --flatten channels-last (as Keras does)"
-            ),
-        }
-    }
-    Ok(())
-}
-
 /// Adds the notes on a conversion that aren't there yet.
 pub(super) fn describe(from: Shape, to: Shape, notes: &mut Vec<String>) {
     let resized = ((from.height, from.width) != (to.height, to.width))
@@ -128,7 +100,7 @@ pub(super) fn recolour(values: Vec<f32>, from: usize, to: usize) -> Vec<f32> {
 }
 
 /// One channel at a time, so that any number of them works.
-fn resize(image: Vec<f32>, from: Shape, to: Shape) -> Vec<f32> {
+pub(super) fn resize(image: Vec<f32>, from: Shape, to: Shape) -> Vec<f32> {
     if (from.height, from.width) == (to.height, to.width) {
         return image;
     }

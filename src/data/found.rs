@@ -1,17 +1,9 @@
 //! What every reader returns, and the one way from there to a data set.
 
 use super::labels::Labels;
-use super::{Dataset, Options, Pixels, convert, limits};
+use super::{Dataset, Layout, Options, Pixels, convert, limits};
 use crate::Shape;
-use crate::container::Parsed;
-
-/// Returns a message as the error of a function whose result is [`Parsed`].
-macro_rules! refuse {
-    ($($message:tt)+) => {
-        return Err(format!($($message)+).into())
-    };
-}
-pub(super) use refuse;
+use crate::container::{Parsed, refuse};
 
 /// A source's images, before they are fitted to a model and their classes are numbered.
 pub(super) struct Found {
@@ -39,7 +31,7 @@ impl Found {
         }
         limits::check_sides(self.shape)?;
         limits::check_image_count(self.pixels.len() / self.shape.size())?;
-        convert::fit(&mut self, options)?;
+        self.fit(options)?;
         let labels = self.labels.unwrap_or_default();
         // An attack saves its labels as the model numbers them.
         let own_numbers =
@@ -51,5 +43,34 @@ impl Found {
         (data.files, data.known_classes, data.notes) = (self.files, classes, self.notes);
         data.attacked = self.attacked;
         Ok(data.limited(options.limit.unwrap_or(usize::MAX))?)
+    }
+
+    /// Gives the images their [`convert::target`] shape, and the order in which a flat model takes them.
+    fn fit(&mut self, options: &Options) -> Parsed<()> {
+        let (from, to) = (self.shape, convert::target(self.shape, options)?);
+        if from != to {
+            limits::value_count(&[self.pixels.len() / from.size(), to.size()])?;
+            let change = |image| {
+                convert::recolour(convert::resize(image, from, to), from.channels, to.channels)
+            };
+            (self.shape, self.pixels) = (to, self.pixels.map_images(from.size(), change));
+            convert::describe(from, to, &mut self.notes);
+        }
+        let is_flat = options.model_input.is_some() && options.model_image().is_none();
+        if is_flat && to.channels > 1 && to.pixels() > 1 {
+            match options.flatten {
+                Some(Layout::ChannelsLast) => self.notes.push("flattened channels last".into()),
+                Some(Layout::ChannelsFirst) => {
+                    self.pixels = self.pixels.map_images(to.size(), |it| to.to_channels_first(&it));
+                    self.shape = Shape::flat(to.size());
+                    self.notes.push("flattened channels first".into());
+                }
+                None => refuse!(
+                    "the model's input is flat, and doesn't tell in which order it takes colours: give \
+                 --flatten channels-first (as PyTorch does) or --flatten channels-last (as Keras does)"
+                ),
+            }
+        }
+        Ok(())
     }
 }

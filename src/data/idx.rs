@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use super::found::{Found, refuse};
+use super::found::Found;
 use super::labels::Labels;
 use super::limits::{self, Unpacked};
 use super::{Pixels, Split};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 use crate::{Error, Result, Shape};
 
 const UNSIGNED_BYTES: u8 = 0x08;

@@ -4,10 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::found::refuse;
 use super::labels::Labels;
 use super::{csv, limits, npy, picture};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 use crate::file::has_extension;
 use crate::{Error, Result};
 

@@ -2,9 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::found::refuse;
 use super::{ClassOrder, Options, limits};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 /// Above this, a number is an identifier of something else, and no table is sized by it.
 const LARGEST_CLASS: f64 = 1e6;

@@ -1,10 +1,10 @@
 //! Finding the images in a table or an array: their shape, and the order of their channels.
 
-use super::found::{Found, refuse};
+use super::found::Found;
 use super::pixels::{Declared, Numbers};
 use super::{Layout, Options, Pixels};
 use crate::Shape;
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 /// How much rougher one order must make the images before the other counts as evident. The
 /// wrong one makes noise no rougher at all.

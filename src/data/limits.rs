@@ -4,9 +4,8 @@ use std::io::{self, BufRead, Read, Take};
 
 use flate2::bufread::MultiGzDecoder;
 
-use super::found::refuse;
 use crate::Shape;
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 /// In one split: 4 GiB as bytes, or 1.39 million images of CIFAR's size.
 const MOST_VALUES: u64 = 1 << 32;

@@ -23,9 +23,8 @@ mod options;
 mod picture;
 mod pixels;
 mod source;
+mod split;
 mod subset;
-
-use std::fmt;
 
 pub use dataset::Dataset;
 pub use npz::is_attack_output;
@@ -33,8 +32,8 @@ pub use npz_writer::NpzWriter;
 pub use options::{Background, ClassOrder, Options, PixelRange, Resize};
 pub use pixels::Pixels;
 pub(crate) use pixels::to_byte;
-use serde::Serialize;
 pub use source::{has_splits, is_path, is_picture, is_picture_folder};
+pub use split::Split;
 pub(crate) use subset::{draw, shuffled};
 
 pub use crate::Layout;
@@ -42,23 +41,3 @@ pub use crate::Layout;
 /// Who made the images of [`Dataset::sample`].
 pub const SAMPLE_CREDIT: &str =
     "MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges (CC BY-SA 3.0)";
-
-/// One of a data set's two parts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
-#[serde(rename_all = "lowercase")]
-pub enum Split {
-    /// The images to train on
-    Train,
-    /// The images to grade on
-    Test,
-}
-
-impl fmt::Display for Split {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Train => "train",
-            Self::Test => "test",
-        })
-    }
-}

@@ -7,12 +7,11 @@ use std::path::Path;
 use half::f16;
 use npyz::{DType, Endianness, NpyFile, Order, TypeChar};
 
-use super::found::refuse;
 use super::labels::Labels;
 use super::layout::Stored;
 use super::limits;
 use super::pixels::{Declared, Numbers};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 /// NumPy's own reader stops here too.
 const LONGEST_HEADER: usize = 10_000;

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use zip::ZipArchive;
 
-use super::found::{Found, refuse};
+use super::found::Found;
 use super::npy::Array;
 use super::pixels::Declared;
 use super::{Layout, Options, Split, limits};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 /// In the order of preference. With a split, they are `x_train`, `train_images` and so on.
 const IMAGE_NAMES: [&str; 6] = ["images", "x", "image", "imgs", "data", "arr_0"];

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageReader, Rgba, Rgba32FImage};
 
-use super::found::{Found, refuse};
+use super::found::Found;
 use super::{Background, Options, Pixels, convert, limits};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 use crate::error::ensure;
 use crate::{Error, Observer, Progress, Result, Shape};
 

@@ -3,8 +3,7 @@
 use std::ops::Range;
 
 use super::PixelRange;
-use super::found::refuse;
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 const UNIT: PixelRange = PixelRange { black: 0.0, white: 1.0 };
 const BYTE: PixelRange = PixelRange { black: 0.0, white: 255.0 };

@@ -150,7 +150,7 @@ pub fn fit(
     ensure!(
         (benign + 1) as f32 * rate >= 1.0,
         Mismatch,
-        "{held_out} calibration images (at most a fifth of the data) are too few to set a rate of {rate} false alarms"
+        "{held_out} calibration images (at most a fifth of the data) are too few to set a rate of {rate} false alarms: use more images, or allow a higher rate"
     );
     let [drawn, others] = draw(count, held_out, fitting.seed);
     let (originals, training) = (data.select(drawn)?, data.select(others)?);

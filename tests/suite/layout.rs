@@ -1,6 +1,6 @@
 //! The order of the modules: each imports only from rows below its own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::support::{Outcome, in_repository};
@@ -79,6 +79,62 @@ fn modules_import_only_from_below_and_keep_to_their_jobs() -> Outcome {
         }
         assert!(module == "gpu" || !code.contains("wgpu::"), "{} names wgpu", path.display());
         assert!(!code.contains("println!"), "{} prints", path.display());
+    }
+    Ok(())
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|it: char| !it.is_alphanumeric() && it != '_').filter(|word| !word.is_empty())
+}
+
+/// For each file or folder of a module, the others that its `use` lines name.
+fn inner_imports(module: &str) -> Outcome<BTreeMap<String, BTreeSet<String>>> {
+    let folder = in_repository("src").join(module);
+    let top = folder.join(if module == "cli" { "main.rs" } else { "mod.rs" });
+    let declarations = std::fs::read_to_string(&top)?;
+    // A name belongs to the file that it is, or that the module takes it from.
+    let home = |name: &str| {
+        let is_file = |name: &str| declarations.contains(&format!("mod {name};"));
+        let exports = declarations
+            .split("use ")
+            .skip(1)
+            .filter_map(|it| it.split_once(';')?.0.split_once("::"));
+        let mut sources =
+            exports.filter(|(_, names)| words(names).any(|it| it == name)).map(|it| it.0);
+        Some(name).filter(|it| is_file(it)).or(sources.find(|it| is_file(it))).map(str::to_owned)
+    };
+    let mut graph = BTreeMap::<_, BTreeSet<_>>::new();
+    for path in sources(&folder)?.into_iter().filter(|path| *path != top) {
+        let inside = path.strip_prefix(&folder)?.to_string_lossy().into_owned();
+        let own = words(&inside).next().ok_or("no name")?.to_owned();
+        let prefix = match (module, path.parent() == Some(&folder)) {
+            ("cli", _) => "\nuse crate::".to_owned(),
+            (_, true) => "\nuse super::".to_owned(),
+            (_, false) => format!("\nuse crate::{module}::"),
+        };
+        let text = std::fs::read_to_string(&path)?;
+        let lines = text.split(&prefix).skip(1).filter_map(|rest| Some(rest.split_once(';')?.0));
+        let names =
+            lines.flat_map(|it| words(it).take(if it.starts_with('{') { usize::MAX } else { 1 }));
+        graph
+            .entry(own.clone())
+            .or_default()
+            .extend(names.filter_map(home).filter(|it| *it != own));
+    }
+    Ok(graph)
+}
+
+#[test]
+fn the_files_of_a_module_do_not_import_each_other_in_a_circle() -> Outcome {
+    for module in ["attack", "cli", "data"] {
+        let mut graph = inner_imports(module)?;
+        assert!(graph.values().flatten().count() > graph.len());
+        while let Some(leaf) = graph.iter().find(|(_, used)| used.is_empty()).map(|it| it.0.clone())
+        {
+            graph.remove(&leaf);
+            graph.values_mut().for_each(|used| _ = used.remove(&leaf));
+        }
+        assert!(graph.is_empty(), "{module} has a cycle among {graph:?}");
     }
     Ok(())
 }

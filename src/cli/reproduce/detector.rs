@@ -12,9 +12,10 @@ use gibbon::reproduce::detector::{self, Study};
 use serde::Serialize;
 
 use super::Common;
-use crate::console::{Meter, Setup, print};
-use crate::flags::Global;
+use crate::console::Meter;
+use crate::global::Global;
 use crate::outputs::Kind;
+use crate::provenance::Setup;
 
 #[derive(Serialize)]
 struct Report {
@@ -34,18 +35,18 @@ pub fn run(common: Common, global: &Global) -> Result<()> {
     let (kernels, (data, test)) = (global.kernels()?, common.splits(Subset::Drawn)?);
     let (Common { scale, data: source, seed, .. }, mut observer) = (common, Meter::observer());
 
-    let studies = detector::run(&kernels, &data, &test, scale, seed, &mut observer)?;
+    let studies = detector::run(&kernels, &data, &test, scale, seed.value, &mut observer)?;
     drop(observer);
     let images = studies.first().map_or(0, |study| study.assessment.originals.count());
     let setup = Setup::new(kernels.gpu().adapter(), format!("{} (test)", source.display()), images);
-    let setup = setup.changing(DEFAULT_RADIUS, DEFAULT_RADIUS, true, seed);
+    let setup = setup.changing(DEFAULT_RADIUS, DEFAULT_RADIUS, true, seed.value);
     let report = Report { setup, scale, page: page.display().to_string(), studies };
     file::write(&json, &serde_json::to_vec(&report)?)?;
     file::write(
         &page,
         detector_page::render(&report.setup.to_string(), &report.studies)?.as_bytes(),
     )?;
-    print(global, &report)
+    global.print(&report)
 }
 
 impl Display for Report {

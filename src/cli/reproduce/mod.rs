@@ -13,7 +13,8 @@ use gibbon::evaluate::Subset;
 use gibbon::reproduce::Scale;
 
 use crate::console::Meter;
-use crate::flags::Global;
+use crate::flags::Seed;
+use crate::global::Global;
 use crate::outputs::Outputs;
 
 #[derive(Subcommand)]
@@ -39,9 +40,8 @@ pub struct Common {
     /// Take only the first N images of each split, or from data that is grouped by class, N evenly
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
-    /// Decides every random number
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    seed: Seed,
 }
 
 impl Reproduce {

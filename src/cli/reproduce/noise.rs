@@ -15,9 +15,10 @@ use gibbon::{Error, file};
 use serde::Serialize;
 
 use super::Common;
-use crate::console::{Meter, Setup, print};
-use crate::flags::Global;
+use crate::console::Meter;
+use crate::global::Global;
 use crate::outputs::Kind;
+use crate::provenance::Setup;
 use crate::sweep::Share;
 
 const JSON: &str = "noise.json";
@@ -56,7 +57,7 @@ struct Report {
 impl Noise {
     pub fn run(self, global: &Global) -> Result<()> {
         let Common { ref out, scale, seed, .. } = self.common;
-        let (protocol, shard) = (Protocol::new(scale, self.grids, seed), self.share.shard()?);
+        let (protocol, shard) = (Protocol::new(scale, self.grids, seed.value), self.share.shard()?);
         let mut outputs = self.common.outputs();
         outputs
             .sweep(out, &[(JSON, Kind::Json("experiments")), (PAGE, Kind::Page(noise::TITLE))])?;
@@ -92,7 +93,7 @@ impl Noise {
                 noise::render(&report.experiments, &report.setup.to_string(), &report.notes)?;
             file::write(&out.join(PAGE), page.as_bytes())
         })?;
-        print(global, &self.report(&protocol, &results))
+        global.print(&self.report(&protocol, &results))
     }
 
     fn report(
@@ -116,7 +117,7 @@ impl Noise {
         let setup =
             Setup::new(&origin.adapter, format!("{} (test)", origin.data), settings.test_images);
         Report {
-            setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, *seed),
+            setup: setup.changing(grading.epsilon, grading.zeta, grading.clip, seed.value),
             scale: *scale,
             precision: self.precision,
             page: out.join(PAGE).display().to_string(),

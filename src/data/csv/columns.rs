@@ -5,9 +5,8 @@ use std::path::Path;
 
 use super::rows::{Row, Rows};
 use crate::Shape;
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 use crate::data::Options;
-use crate::data::found::refuse;
 use crate::data::layout::row_shape;
 
 /// Names are compared in lower case, without punctuation. These are in the order of preference.

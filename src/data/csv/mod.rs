@@ -9,12 +9,12 @@ use columns::Columns;
 pub(super) use columns::{given_column, named_label_column};
 use rows::{Row, Rows};
 
-use super::found::{Found, refuse};
+use super::found::Found;
 use super::labels::Labels;
 use super::layout::Stored;
 use super::pixels::{Declared, Numbers};
 use super::{Options, limits};
-use crate::container::Parsed;
+use crate::container::{Parsed, refuse};
 
 const SUMMARIES: [&str; 4] = ["total", "totals", "grand total", "average"];
 

@@ -6,8 +6,7 @@ use std::path::Path;
 
 use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
 
-use crate::container::Parsed;
-use crate::data::found::refuse;
+use crate::container::{Parsed, refuse};
 use crate::data::limits::Unpacked;
 
 /// A 512×512 colour image at NumPy's 25 letters a value is 20 MB.
