@@ -268,11 +268,15 @@ impl Display for Report<Fitted> {
         )?;
         let chosen =
             self.findings.calibration.iter().find(|trial| trial.squeezer == self.rule.squeezer());
-        if let Some(Trial { misses, .. }) = chosen.filter(|trial| trial.misses > 0.1) {
+        let misses =
+            chosen.into_iter().flat_map(|it| [("L-BFGS", Some(it.misses)), ("PGD", it.pgd_misses)]);
+        for (attack, share) in
+            misses.filter_map(|(attack, share)| Some((attack, share.filter(|&it| it > 0.1)?)))
+        {
             writeln!(
                 f,
-                "It misses {} of attacks: try a higher --false-alarms or another --partner.",
-                percent(*misses)
+                "It misses {} of {attack} attacks: try a higher --false-alarms or another --partner.",
+                percent(share)
             )?;
         }
         writeln!(f, "{}", detection::EVADABLE)

@@ -122,10 +122,20 @@ pub struct Trial {
     pub attacks: usize,
     /// The share of them that it missed.
     pub misses: f64,
+    /// The share of confident PGD attacks that it missed, if there were any.
+    pub pgd_misses: Option<f64>,
     /// The confident benign images.
     pub benign: usize,
     /// The share of them that it flagged.
     pub false_alarms: f64,
+}
+
+impl Trial {
+    /// What a squeezer is chosen by. One that is a little better on L-BFGS can let nearly all of PGD
+    /// through, so both count.
+    fn mean_misses(&self) -> f64 {
+        self.misses.midpoint(self.pgd_misses.unwrap_or(self.misses))
+    }
 }
 
 /// Makes M′, builds attacked and benign images from a random part of `data`, and calibrates on them.
@@ -173,6 +183,7 @@ pub fn fit(
     };
     Kind::FITTED
         .into_iter()
+        .chain([Kind::Pgd])
         .try_for_each(|kind| workshop.add(kind, &networks[0], None, observer))?;
     let (rule, trials) = calibrate(&workshop.sets, &squeezers, fitting)?;
     Ok((
@@ -193,8 +204,8 @@ fn calibrate(
     fitting: &Fitting,
 ) -> Result<(Rule, Vec<Trial>)> {
     let attempt = |index: Option<usize>| {
-        let [attacks, benign] =
-            [Side::Attack, Side::Benign].map(|side| scores(sets, side, fitting.gate, index));
+        let [attacks, benign, pgd] = [Side::Attack, Side::Benign, Side::Unseen]
+            .map(|side| scores(sets, side, fitting.gate, index));
         let gate = fitting.gate;
         ensure!(
             !benign.is_empty(),
@@ -216,6 +227,7 @@ fn calibrate(
             threshold: calibration.threshold,
             attacks: attacks.len(),
             misses: 1.0 - flagged(&attacks),
+            pgd_misses: (!pgd.is_empty()).then(|| 1.0 - flagged(&pgd)),
             benign: benign.len(),
             false_alarms: flagged(&benign),
         };
@@ -225,12 +237,12 @@ fn calibrate(
     let others = (0..squeezers.len()).map(Some).map(attempt).collect::<Result<Vec<_>>>()?;
     let worthwhile = |trial: &Trial| {
         fitting.squeeze != Squeezing::Auto
-            || trial.misses + SQUEEZING_MUST_SAVE <= plain_trial.misses
+            || trial.mean_misses() + SQUEEZING_MUST_SAVE <= plain_trial.mean_misses()
     };
     let best = others
         .iter()
         .filter(|(trial, _)| worthwhile(trial))
-        .min_by(|a, b| a.0.misses.total_cmp(&b.0.misses));
+        .min_by(|a, b| a.0.mean_misses().total_cmp(&b.0.mean_misses()));
     let squeezed =
         best.and_then(|(trial, calibration)| Some((trial.squeezer?, calibration.clone())));
     let trials = std::iter::once(plain_trial).chain(others.into_iter().map(|(trial, _)| trial));

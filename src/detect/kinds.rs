@@ -24,7 +24,7 @@ pub enum Side {
     Benign,
     /// The paper's attack, which the detector is fitted on.
     Attack,
-    /// An attack that fitting never saw.
+    /// An attack that no threshold is fitted on. PGD has a say in the choice of the squeezer.
     Unseen,
     /// An attack on the detector itself.
     Evasion,

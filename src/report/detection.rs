@@ -28,7 +28,7 @@ pub fn describe(rule: &Rule) -> String {
 /// How each way of scoring did in calibration.
 pub fn trials(trials: &[Trial]) -> Table {
     let rows = trials.iter().map(
-        |Trial { squeezer, threshold, attacks, misses, benign, false_alarms }| {
+        |Trial { squeezer, threshold, attacks, misses, pgd_misses, benign, false_alarms }| {
             let score =
                 squeezer.map_or("d alone".into(), |squeezer| format!("d and {squeezer} squeezing"));
             vec![
@@ -36,12 +36,17 @@ pub fn trials(trials: &[Trial]) -> Table {
                 format!("{threshold:.3}"),
                 attacks.to_string(),
                 percent(*misses),
+                rate(*pgd_misses),
                 benign.to_string(),
                 percent(*false_alarms),
             ]
         },
     );
-    Table::new(&["Score", "Threshold", "Attacks", "Missed", "Benign", "False alarms"], 1, rows)
+    Table::new(
+        &["Score", "Threshold", "L-BFGS attacks", "Missed", "PGD missed", "Benign", "False alarms"],
+        1,
+        rows,
+    )
 }
 
 /// L-BFGS attacks against all benign kinds, at each gate.

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use gibbon::data::{Dataset, Pixels, Split};
 use gibbon::detect::{
-    Detector, Fitting, Guard, Kind, Partner, Side, Squeezing, Verdict, assess, fit,
+    Detector, Fitting, Guard, Kind, Partner, Side, Squeezing, Trial, Verdict, assess, fit,
 };
 use gibbon::kernel::Squeezer;
 use gibbon::model::{Model, Training};
@@ -109,6 +109,19 @@ fn it_catches_attacks_on_one_model_and_is_evaded_by_an_attack_on_both() -> Outco
     let sizes =
         [Kind::DistortedTape, Kind::LbfgsTape].map(|kind| row(kind).median_l2.unwrap_or(0.0));
     assert!(sizes[0] > 0.9 * sizes[1], "{sizes:?}");
+    Ok(())
+}
+
+#[test]
+fn pgd_has_a_say_in_the_choice_of_the_squeezer() -> Outcome {
+    let (data, fitting) = (training_digits(1500)?, brief(Squeezing::Auto));
+    let (detector, trials) =
+        fit(&kernels(), digit_model(), &Partner::Noise, &data, &fitting, &mut |_| {})?;
+    let both = |trial: &Trial| trial.misses + trial.pgd_misses.expect("some PGD is confident");
+    let chosen =
+        trials.iter().find(|it| it.squeezer == detector.rule.squeezer()).ok_or("no such trial")?;
+    // A squeezer must save a point of the mean, which is two of the sum.
+    assert!(trials.iter().all(|trial| both(chosen) < both(trial) + 0.02), "{trials:#?}");
     Ok(())
 }
 
