@@ -1,5 +1,7 @@
 //! Convolution and pooling.
 
+use std::ops::Range;
+
 use super::add_to;
 use crate::Shape;
 use crate::model::{Averaging, Convolution, Pooling, Window};
@@ -26,8 +28,10 @@ fn for_each_tap(
     }
 }
 
-/// Calls `visit(input, parameter, output)` with the three indices of every multiplication.
-fn for_each_product(geometry: &Convolution, mut visit: impl FnMut(usize, usize, usize)) {
+/// Calls `visit(input, parameters, outputs)` for every input value under a tap, with the weights that
+/// multiply it and the outputs that they add to. Whole runs let the compiler use vectors, which the
+/// self-check of a large network needs.
+fn for_each_run(geometry: &Convolution, mut visit: impl FnMut(usize, Range<usize>, Range<usize>)) {
     let (inputs, outputs) = (geometry.group_inputs(), geometry.group_outputs());
     for_each_tap(
         geometry.window,
@@ -36,16 +40,32 @@ fn for_each_product(geometry: &Convolution, mut visit: impl FnMut(usize, usize, 
         |output_pixel, tap, input_pixel| {
             for channel in 0..geometry.input.channels {
                 let (group, weight_row) = (channel / inputs, tap * inputs + channel % inputs);
-                for filter in group * outputs..(group + 1) * outputs {
-                    visit(
-                        input_pixel * geometry.input.channels + channel,
-                        weight_row * geometry.out_channels + filter,
-                        output_pixel * geometry.out_channels + filter,
-                    );
-                }
+                let filters = |row: usize| {
+                    let first = row * geometry.out_channels + group * outputs;
+                    first..first + outputs
+                };
+                visit(
+                    input_pixel * geometry.input.channels + channel,
+                    filters(weight_row),
+                    filters(output_pixel),
+                );
             }
         },
     );
+}
+
+fn add_multiple(total: &mut [f64], factor: f64, values: &[f64]) {
+    total.iter_mut().zip(values).for_each(|(total, value)| *total += factor * value);
+}
+
+/// With several partial sums, since a single one would wait for each addition in turn.
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let sums = a
+        .iter()
+        .zip(b)
+        .fold([0.0; 8], |sums, (a, b)| std::array::from_fn(|i| sums[i] + a[i] * b[i]));
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
 }
 
 fn first_bias(geometry: &Convolution) -> usize {
@@ -58,7 +78,7 @@ pub fn convolve(geometry: &Convolution, input: &[f64], parameters: &[f64]) -> Ve
     for pixel in output.chunks_mut(geometry.out_channels) {
         add_to(pixel, &parameters[first_bias(geometry)..]);
     }
-    for_each_product(geometry, |i, p, o| output[o] += input[i] * parameters[p]);
+    for_each_run(geometry, |i, p, o| add_multiple(&mut output[o], input[i], &parameters[p]));
     output
 }
 
@@ -69,7 +89,7 @@ pub fn input_gradient(
     parameters: &[f64],
 ) -> Vec<f64> {
     let mut gradient = vec![0.0; geometry.input.size()];
-    for_each_product(geometry, |i, p, o| gradient[i] += output_gradient[o] * parameters[p]);
+    for_each_run(geometry, |i, p, o| gradient[i] += dot(&output_gradient[o], &parameters[p]));
     gradient
 }
 
@@ -83,7 +103,7 @@ pub fn weight_gradient(
     for pixel in output_gradient.chunks(geometry.out_channels) {
         add_to(&mut gradient[first_bias(geometry)..], pixel);
     }
-    for_each_product(geometry, |i, p, o| gradient[p] += input[i] * output_gradient[o]);
+    for_each_run(geometry, |i, p, o| add_multiple(&mut gradient[p], input[i], &output_gradient[o]));
 }
 
 /// Calls `visit(input, tap, output)` for every value that a pool looks at.
