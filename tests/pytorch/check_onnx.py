@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,13 @@ REFUSED = {
     **{f"flatten_{axis}": "Flatten node" for axis in ("axis0", "axis2", "axis3")},
     **{f"flatten_negative_axis{axis}": "Flatten node" for axis in (1, 2, 4)},
     **{f"gemm_{name}": "Gemm node" for name in ("all_attributes", "transposeA", "default_matrix_bias")},
-    "maxpool_2d_uint8": "is uint8",
+}
+
+
+TAILS: dict[str, Callable[[torch.Tensor, int], torch.Tensor]] = {
+    "Softmax": torch.softmax,
+    "LogSoftmax": torch.log_softmax,
+    "Log": lambda scores, _: scores.log(),
 }
 
 
@@ -64,6 +71,8 @@ def write_conformance(source: Path, folder: Path) -> None:
         path = folder / f"conformance-{name}.onnx"
         onnx.save(model, path)
         images = inputs[0].reshape(len(inputs[0]), *[1] * (4 - inputs[0].ndim), *inputs[0].shape[1:])
+        # A byte input is shown pixels in [0, 1], like any other.
+        images = images / 255 if inputs[0].dtype == np.uint8 else images
         expect(path, images, logits=scores, refused=REFUSED.get(name), channels_last=False)
 
 
@@ -116,8 +125,12 @@ def check_exports(folder: Path) -> None:
         sides = [case["shape"][side] for side in ("height", "width", "channels")]
         images = np.array(case["images"], np.float32).reshape(-1, *sides).transpose(0, 3, 1, 2)
         onnx.checker.check_model(path, full_check=True)
-        errors[path.stem] = np.abs(run(path, images).ravel() - case["logits"]).max() / np.abs(case["logits"]).max()
-    print(f"ONNX Runtime gives the logits of {len(errors)} exports within {max(errors.values()):.1e}")
+        expected = torch.tensor(case["logits"], dtype=torch.float64).view(len(images), -1)
+        # An export ends as its source did.
+        for node in onnx.load(folder / path.name, load_external_data=False).graph.node:
+            expected = TAILS.get(node.op_type, lambda scores, _: scores)(expected, 1)
+        errors[path.stem] = np.abs(run(path, images) - expected.numpy()).max() / expected.abs().max().item()
+    print(f"ONNX Runtime gives the scores of {len(errors)} exports within {max(errors.values()):.1e}")
     if wrong := {name: error for name, error in errors.items() if not error <= EXPORT_TOLERANCE}:
         raise SystemExit(f"these exports are wrong: {wrong}")
 
