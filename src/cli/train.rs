@@ -110,7 +110,11 @@ impl Train {
         let checkpoint = beside(out, "checkpoint");
         let is_repeated = self.resume && has_content(out) && out.is_file() && !checkpoint.exists();
         let (kernels, data, trained) = match is_repeated {
-            true => self.recall(global, out)?,
+            true => self.recall(global, out, &self.data).or_else(|refusal| {
+                // Version 0.1.0 may have begun the run, on the first images of sorted data.
+                let first = self.data.limit().map(|_| self.data.with_subset(Subset::First));
+                first.and_then(|first| self.recall(global, out, &first).ok()).ok_or(refusal)
+            })?,
             false => self.train(global, out, &checkpoint)?,
         };
         let Self { design, training, data: source, .. } = &self;
@@ -188,8 +192,13 @@ impl Train {
     }
 
     /// The result of this same run, if that is what `out` holds.
-    fn recall(&self, global: &Global, out: &Path) -> Result<(Kernels, Dataset, Trained)> {
-        let (kernels, architecture, data) = self.design.prepare(global, &self.data)?;
+    fn recall(
+        &self,
+        global: &Global,
+        out: &Path,
+        source: &Data,
+    ) -> Result<(Kernels, Dataset, Trained)> {
+        let (kernels, architecture, data) = self.design.prepare(global, source)?;
         let trained = Model::load(out)
             .and_then(|model| Trained::recorded_in(model, &architecture, &data, &self.training, kernels.precision()))
             .map_err(|cause| anyhow!("{} exists, and --resume finds no checkpoint and not this run's result in it: {cause}. Choose another --out", out.display()))?;
