@@ -35,7 +35,7 @@ pub fn shader_variants(observer: Observer) -> Result<Vec<ShaderSource>> {
         }
         plan_searches(&Kernels::new(&gpu))?;
         _ = ceiling::multiply_adds(&Kernels::new(&gpu), 1)?;
-        gpu.prepare_to_submit()?;
+        gpu.ledger()?;
         shaders.extend(gpu.compiled_shaders());
     }
     Ok(shaders.into_iter().collect())

@@ -63,13 +63,9 @@ impl Gpu {
         Ok(Submitted { index, expected: tally.expected })
     }
 
-    /// Compiles the shader that ends every submission.
-    pub(crate) fn prepare_to_submit(&self) -> Result<()> {
-        self.receipt().map(drop)
-    }
-
-    /// The buffer whose first value is the device's count.
-    pub(super) fn ledger(&self) -> Result<&Buffer> {
+    /// The buffer whose first value is the device's count. The first call compiles the shader that
+    /// adds to it.
+    pub(crate) fn ledger(&self) -> Result<&Buffer> {
         Ok(&self.receipt()?.0)
     }
 

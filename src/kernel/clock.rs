@@ -49,11 +49,6 @@ impl Clocks {
         Self { buffer: buffer.clone(), places: None }
     }
 
-    /// Waits for all work so far, and reads the clocks.
-    pub fn read(&self, gpu: &Gpu) -> Result<Vec<Clock>> {
-        gpu.read(&self.buffer)
-    }
-
     /// The random numbers for one purpose.
     pub fn random(&self, purpose: Purpose) -> Random {
         Random { clocks: self.clone(), purpose }
