@@ -29,6 +29,9 @@ pub enum Error {
     /// The work needs more than the adapter allows.
     #[error("{0}")]
     Limit(String),
+    /// The device has no room for a buffer. It stays usable, so a smaller batch may fit.
+    #[error("{0}")]
+    OutOfMemory(String),
     /// A file or folder can't be read, understood or written.
     #[error("{}: {cause}", path.display())]
     File {

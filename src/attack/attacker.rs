@@ -31,15 +31,17 @@ pub fn craft(
     recipe: &Recipe,
     observer: Observer,
 ) -> Result<Crafted> {
-    craft_at(network, data, &Vec::from_iter(0..data.count()), recipe, observer)
+    craft_at(network, data, &Vec::from_iter(0..data.count()), data.count(), recipe, observer)
 }
 
 /// Changes some of a data set's images. Their `places` in it decide their random numbers, so an
-/// image fares the same in any company.
+/// image fares the same in any company. The batch size and the kernel variants are those for
+/// `planned` images, so it also rounds the same.
 pub(crate) fn craft_at(
     network: &Network,
     data: &Dataset,
     places: &[usize],
+    planned: usize,
     recipe: &Recipe,
     observer: Observer,
 ) -> Result<Crafted> {
@@ -62,7 +64,7 @@ pub(crate) fn craft_at(
             .upload(&region.values(data.shape())?.into_iter().map(f32::from).collect::<Vec<_>>())
     });
     let problem = Problem {
-        pass: pass_for(&recipe.search.stages()[0], network, batch_size(network, total, recipe)?)?,
+        pass: pass_for(&recipe.search.stages()[0], network, batch_size(network, planned, recipe)?)?,
         region: region.transpose()?,
         classes: targets.as_deref().unwrap_or(labels),
         targeted: targets.is_some(),

@@ -142,15 +142,22 @@ impl<'a> Grader<'a> {
         let mut grade = Grade { name, attack, images: images.to_vec(), ..Grade::default() };
         for places in images.chunks(self.part_size()) {
             let originals = self.data.select(places.iter().copied())?;
-            let crafted = craft_at(self.attacked, &originals, places, &recipe, &mut |progress| {
-                if let Progress::Working { task, done, total } = progress {
-                    observer(Progress::Working {
-                        task: &task.replacen("attacking", name, 1),
-                        done,
-                        total,
-                    });
-                }
-            })?;
+            let crafted = craft_at(
+                self.attacked,
+                &originals,
+                places,
+                places.len(),
+                &recipe,
+                &mut |progress| {
+                    if let Progress::Working { task, done, total } = progress {
+                        observer(Progress::Working {
+                            task: &task.replacen("attacking", name, 1),
+                            done,
+                            total,
+                        });
+                    }
+                },
+            )?;
             // Attacks keep to the budget by themselves.
             let noise = attack.is_none().then(|| Norms::between(&originals, &crafted.images));
             for (row, answer) in self.judge.answers(&crafted.images)?.into_iter().enumerate() {
