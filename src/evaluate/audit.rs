@@ -4,19 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::findings::Findings;
 use super::grader::Grader;
-use super::grading::Condition;
+use super::grading::CURVE;
 use super::masking::signs;
 use super::{Grade, Grades, Grading, Norms, Sign};
-use crate::attack::{Attack, Norm, Recipe, craft};
+use crate::Result;
+use crate::attack::{Attack, Recipe, craft};
 use crate::data::Dataset;
 use crate::network::Network;
-use crate::{Observer, Result};
-
-/// The curve and the look at gradients take this many images.
-const CLOSER_IMAGES: usize = 200;
-/// The curve's budgets, as multiples of ε.
-const CURVE: [f32; 7] = [0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0];
 
 /// Accuracy against ε.
 #[derive(Clone, Debug, Serialize)]
@@ -61,65 +57,39 @@ pub struct Audit {
     pub signs: Vec<Sign>,
 }
 
-/// Audits a network of one model. With a `source`, the attacks see only that.
-pub fn audit(
-    source: Option<&Network>,
-    network: &Network,
-    data: &Dataset,
-    grading: &Grading,
-    observer: Observer,
-) -> Result<Audit> {
-    let mut grader = Grader::new(source, network, data, grading)?;
-    let mut grades = grader.grades(observer)?;
-    let few = grading.choose(data.count(), grades.worst().images.len().min(CLOSER_IMAGES));
-    let curve = curve(&mut grader, &few, &mut grades, grading, observer)?;
-    let (labels, worst) = (data.labels()?, grades.worst());
-    let mut confusion = BTreeMap::new();
-    for (&image, &answer) in worst.images.iter().zip(&worst.answers) {
-        *confusion.entry((labels[image] as usize, answer)).or_default() += 1;
+impl Audit {
+    /// From findings whose stages have all ended.
+    pub(super) fn new(grader: &Grader, findings: &Findings) -> Result<Self> {
+        let Grader { source, network, data, grading, .. } = grader;
+        let grades = findings.grades();
+        let labels = data.labels()?;
+        let mut confusion = BTreeMap::new();
+        for (&image, &answer) in grades.worst().images.iter().zip(&grades.worst().answers) {
+            *confusion.entry((labels[image] as usize, answer)).or_default() += 1;
+        }
+        let few = grading.choose(data.count(), grading.curve_images(data.count()));
+        // Another model's gradients say nothing of this one's.
+        let signs = match source {
+            Some(_) => Vec::new(),
+            None => signs(&grades, &flat_images(network, data, &few, grades.clean())?),
+        };
+        let curve = curve(findings, &grades, &few, grading);
+        Ok(Self { curve, classes: by_class(&grades, labels), signs, confusion, grades })
     }
-    // Another model's gradients say nothing of this one's.
-    let signs = match source {
-        Some(_) => Vec::new(),
-        None => signs(&grades, &flat_images(network, data, &few, grades.clean())?),
-    };
-    Ok(Audit { curve, classes: by_class(&grades, labels), signs, confusion, grades })
 }
 
-/// Attacks the survivors among `images` at each budget in turn, and adds to the worst case.
-fn curve(
-    grader: &mut Grader,
-    images: &[usize],
-    grades: &mut Grades,
-    grading: &Grading,
-    observer: Observer,
-) -> Result<Curve> {
-    let attack = if grading.is_iterative() { Attack::Pgd } else { Attack::Fgsm };
-    let most = if grading.norm == Norm::Linf { 1.0 } else { f32::MAX };
-    let mut epsilons = CURVE.map(|times| (times * grading.epsilon).min(most)).to_vec();
-    epsilons.dedup();
-    // With the audit's own seed, PGD at ε would only repeat its row.
-    let seed = !grading.seed;
-
-    let mut survivors = images.to_vec();
-    let mut accuracy = Vec::new();
-    for &epsilon in &epsilons {
-        let so_far = if epsilon < grading.epsilon { grades.clean() } else { grades.worst() };
-        survivors.retain(|&image| so_far.has_right(image));
-        if epsilon > 0.0 {
-            let recipe =
-                Recipe { restarts: 1, seed, ..grading.recipe(attack.within(epsilon, None, None)) };
-            let condition =
-                Condition { name: "curve", attack: Some(attack), recipe, images: images.len() };
-            let grade = grader.grade(&condition, &survivors, grades.clean(), observer)?;
-            survivors.retain(|&image| grade.has_right(image));
-            if let Some(worst) = grades.0.last_mut().filter(|_| epsilon <= grading.epsilon) {
-                worst.count_breaks(&grade.broken);
-            }
-        }
-        accuracy.push(survivors.len() as f64 / images.len() as f64);
+fn curve(findings: &Findings, grades: &Grades, images: &[usize], grading: &Grading) -> Curve {
+    // The first budget is zero, which needs no stage.
+    let at_zero = if grading.epsilon > 0.0 { grades.clean() } else { grades.worst() };
+    let first = images.iter().filter(|&&image| at_zero.has_right(image)).count();
+    let others = findings.stages().iter().filter(|stage| stage.name == CURVE).map(Grade::count);
+    let share = |survivors| survivors as f64 / images.len() as f64;
+    Curve {
+        attack: grading.curve_attack(),
+        images: images.len(),
+        epsilons: grading.curve_epsilons(),
+        accuracy: [first].into_iter().chain(others).map(share).collect(),
     }
-    Ok(Curve { attack, images: images.len(), epsilons, accuracy })
 }
 
 fn by_class(grades: &Grades, labels: &[u32]) -> Vec<ClassResult> {

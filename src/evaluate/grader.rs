@@ -1,48 +1,43 @@
-//! Changing images under each condition, and grading them with a fresh forward pass.
+//! The device's share of grading: changing images, and classifying them with a fresh forward pass.
 
-use super::grade::Break;
-use super::grading::{Condition, PROBE};
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::findings::Trial;
+use super::grading::Condition;
 use super::predict::Classifier;
-use super::{Example, Grade, Grades, Grading, Norms};
-use crate::attack::{Attack, Norm, Recipe, craft_at};
-use crate::data::Dataset;
+use super::{Grading, Norms};
+use crate::attack::{Norm, Recipe, Target, craft_at};
+use crate::data::{Dataset, Pixels};
 use crate::network::Network;
 use crate::{Observer, Progress, Result};
 
 /// Images are changed and graded in parts of this many values, which bounds the memory.
 const PART_VALUES: usize = 1 << 24;
-const MOST_EXAMPLES: usize = 12;
 /// How far rounding may take a change of exactly ε past it.
 const ROUNDING: f64 = 1e-6;
 
-/// Grades a network of one model.
-pub fn evaluate(
-    network: &Network,
-    data: &Dataset,
-    grading: &Grading,
-    observer: Observer,
-) -> Result<Grades> {
-    evaluate_transfer(None, network, data, grading, observer)
-}
-
-/// Like [`evaluate`], but the attacks see only `source`, if there is one.
-pub fn evaluate_transfer(
-    source: Option<&Network>,
-    network: &Network,
-    data: &Dataset,
-    grading: &Grading,
-    observer: Observer,
-) -> Result<Grades> {
-    Grader::new(source, network, data, grading)?.grades(observer)
-}
-
 pub(super) struct Grader<'a> {
-    /// The network that attacks see.
-    attacked: &'a Network,
-    is_transfer: bool,
+    /// The network that attacks see, if it isn't the one that is graded.
+    pub source: Option<&'a Network>,
+    pub network: &'a Network,
+    pub data: &'a Dataset,
+    pub grading: Grading,
     judge: Classifier,
-    data: &'a Dataset,
-    grading: &'a Grading,
+}
+
+/// The images to grade next, as some rows of one part.
+pub(super) struct Step<'a> {
+    /// The places in the data of the part's images. A stage is cut into the same parts in any
+    /// rhythm, so whatever rounding depends on is taken from the part and never from the rows.
+    part: &'a [usize],
+    rows: Range<usize>,
+}
+
+impl Step<'_> {
+    fn places(&self) -> &[usize] {
+        &self.part[self.rows.clone()]
+    }
 }
 
 impl<'a> Grader<'a> {
@@ -50,7 +45,7 @@ impl<'a> Grader<'a> {
         source: Option<&'a Network>,
         network: &'a Network,
         data: &'a Dataset,
-        grading: &'a Grading,
+        grading: &Grading,
     ) -> Result<Self> {
         grading.check()?;
         let architecture = network.architecture();
@@ -59,131 +54,97 @@ impl<'a> Grader<'a> {
         data.check_labels(architecture.classes())?;
         // A saturated sigmoid would round a lead to a tie, and so hide an image that is broken.
         let judge = Classifier::new(&network.without_tail(), data.count(), grading.batch_size)?;
-        Ok(Self {
-            attacked: source.unwrap_or(network),
-            is_transfer: source.is_some(),
-            judge,
-            data,
-            grading,
-        })
+        Ok(Self { source, network, data, grading: grading.clone(), judge })
     }
 
-    pub fn grades(&mut self, observer: Observer) -> Result<Grades> {
-        let (count, grading) = (self.data.count(), self.grading);
-        let clean = self.clean(observer)?;
-        let mut worst = part_of(&clean, grading.choose(count, grading.iterative_images(count)));
-        let mut rows = Vec::new();
-        for condition in grading.conditions(count) {
-            let images = grading.choose(count, condition.images);
-            // Noise and FGSM are plain accuracies, as in the literature: they can even mend a wrong
-            // answer. The others attack only what is still right.
-            let row = match condition.attack {
-                None | Some(Attack::Fgsm) => self.grade(&condition, &images, &clean, observer)?,
-                Some(_) => {
-                    let before =
-                        part_of(if condition.name == PROBE { &worst } else { &clean }, images);
-                    self.grade_survivors(&condition, before, &clean, observer)?
-                }
-            };
-            worst.count_breaks(&row.broken);
-            rows.push(row);
-        }
-        Ok(Grades([vec![clean], rows, vec![Grade { name: "worst", ..worst }]].concat()))
+    /// Up to `most` of a stage's `images`, from the first that isn't `done` to the end of its part.
+    pub fn step<'b>(&self, images: &'b [usize], done: usize, most: usize) -> Step<'b> {
+        let size = (PART_VALUES / self.data.shape().size()).max(1);
+        let first = done % size;
+        let rest = &images[done - first..];
+        let part = &rest[..size.min(rest.len())];
+        Step { part, rows: first..first + most.min(part.len() - first) }
     }
 
-    fn clean(&mut self, observer: Observer) -> Result<Grade> {
-        let (labels, total) = (self.data.labels()?, self.data.count());
-        let mut grade = Grade { name: "clean", images: (0..total).collect(), ..Grade::default() };
-        for part in grade.images.chunks(self.part_size()) {
-            grade.answers.extend(self.judge.answers(&self.data.select(part.iter().copied())?)?);
-            observer(Progress::Working { task: grade.name, done: grade.answers.len(), total });
-        }
-        grade.correct = grade
-            .answers
-            .iter()
-            .zip(labels)
-            .map(|(&answer, &label)| answer == label as usize)
-            .collect();
-        Ok(grade)
-    }
-
-    /// The row that `before` becomes once its right images have been attacked.
-    fn grade_survivors(
-        &mut self,
-        condition: &Condition,
-        mut before: Grade,
-        clean: &Grade,
-        observer: Observer,
-    ) -> Result<Grade> {
-        let survivors: Vec<_> =
-            before.images.iter().copied().filter(|&it| before.has_right(it)).collect();
-        let attacked = self.grade(condition, &survivors, clean, observer)?;
-        before.count_breaks(&attacked.broken);
-        Ok(Grade {
-            images: before.images,
-            answers: before.answers,
-            correct: before.correct,
-            ..attacked
-        })
-    }
-
-    /// Changes and grades the images at these places, which are in rising order.
+    /// Returns the images as the model saw them, and how each fared. With no condition they are clean.
     pub fn grade(
         &mut self,
-        condition: &Condition,
-        images: &[usize],
-        clean: &Grade,
+        condition: Option<&Condition>,
+        step: &Step,
         observer: Observer,
-    ) -> Result<Grade> {
-        let Condition { name, attack, .. } = *condition;
-        // An image that only just fools the source seldom fools another model.
-        let recipe = Recipe { persists: self.is_transfer, ..condition.recipe.clone() };
-        let labels = self.data.labels()?;
-        let mut grade = Grade { name, attack, images: images.to_vec(), ..Grade::default() };
-        for places in images.chunks(self.part_size()) {
-            let originals = self.data.select(places.iter().copied())?;
-            let crafted = craft_at(
-                self.attacked,
-                &originals,
-                places,
-                places.len(),
-                &recipe,
-                &mut |progress| {
-                    if let Progress::Working { task, done, total } = progress {
-                        observer(Progress::Working {
-                            task: &task.replacen("attacking", name, 1),
-                            done,
-                            total,
-                        });
-                    }
-                },
-            )?;
-            // Attacks keep to the budget by themselves.
-            let noise = attack.is_none().then(|| Norms::between(&originals, &crafted.images));
-            for (row, answer) in self.judge.answers(&crafted.images)?.into_iter().enumerate() {
-                let image = places[row];
-                let correct = answer == labels[image] as usize;
-                let within = noise.as_ref().is_none_or(|norms| self.is_within_budget(norms[row]));
-                if !correct && clean.correct[image] && within {
-                    grade.broken.push(Break { image, answer, by_square: crafted.by_square[row] });
-                    if grade.examples.len() < MOST_EXAMPLES {
-                        grade.examples.push(Example {
-                            image,
-                            answer,
-                            pixels: crafted.images.images(row..row + 1),
-                        });
-                    }
-                }
-                grade.answers.push(answer);
-                grade.correct.push(correct);
+    ) -> Result<(Dataset, Vec<Trial>)> {
+        let originals = self.data.select(step.places().iter().copied())?;
+        let Some(condition) = condition else {
+            let trial = |answer| Trial { answer, is_within_budget: true, by_square: false };
+            let trials = self.judge.answers(&originals)?.into_iter().map(trial).collect();
+            return Ok((originals, trials));
+        };
+        let (changed, by_square) = self.change(condition, &originals, step, &mut |progress| {
+            if let Progress::Working { task, done, total } = progress {
+                let task = &task.replacen("attacking", condition.name, 1);
+                observer(Progress::Working { task, done, total });
             }
-            observer(Progress::Working {
-                task: name,
-                done: grade.correct.len(),
-                total: images.len(),
-            });
+        })?;
+        // Attacks keep to the budget by themselves.
+        let noise = condition.attack.is_none().then(|| Norms::between(&originals, &changed));
+        let answers = self.judge.answers(&changed)?;
+        let trials = answers.into_iter().enumerate().map(|(row, answer)| Trial {
+            answer,
+            is_within_budget: noise.as_ref().is_none_or(|norms| self.is_within_budget(norms[row])),
+            by_square: by_square[row],
+        });
+        Ok((changed, trials.collect()))
+    }
+
+    /// Returns the changed images, and whether each came from a search that used no gradient.
+    fn change(
+        &self,
+        condition: &Condition,
+        originals: &Dataset,
+        step: &Step,
+        observer: Observer,
+    ) -> Result<(Dataset, Vec<bool>)> {
+        let attacked = self.source.unwrap_or(self.network);
+        // An image that only just fools the source seldom fools another model.
+        let recipe = Recipe { persists: self.source.is_some(), ..condition.recipe.clone() };
+        // Random targets are drawn in order, so only a call that starts a part draws the part's own.
+        if recipe.effective_target() == Some(Target::Random) && step.rows.start > 0 {
+            let changed = self.change_by_target(&recipe, originals, step, observer)?;
+            return Ok((changed, vec![false; originals.count()]));
         }
-        Ok(grade)
+        let crafted =
+            craft_at(attacked, originals, step.places(), step.part.len(), &recipe, observer)?;
+        Ok((crafted.images, crafted.by_square))
+    }
+
+    /// Draws the whole part's random targets, and attacks the step's images of each target together.
+    fn change_by_target(
+        &self,
+        recipe: &Recipe,
+        originals: &Dataset,
+        step: &Step,
+        observer: Observer,
+    ) -> Result<Dataset> {
+        let attacked = self.source.unwrap_or(self.network);
+        let labels = self.data.labels()?;
+        let labels: Vec<_> = step.part.iter().map(|&image| labels[image]).collect();
+        let classes = attacked.architecture().classes();
+        let targets = Target::Random.classes(&labels, classes, recipe.seed)?;
+        let mut groups = BTreeMap::<u32, Vec<usize>>::new();
+        for (row, &target) in targets[step.rows.clone()].iter().enumerate() {
+            groups.entry(target).or_default().push(row);
+        }
+        let mut changed = vec![Vec::new(); originals.count()];
+        for (target, rows) in groups {
+            let recipe = Recipe { target: Some(Target::Class(target)), ..recipe.clone() };
+            let group = originals.select(rows.iter().copied())?;
+            let places: Vec<_> = rows.iter().map(|&row| step.places()[row]).collect();
+            let crafted = craft_at(attacked, &group, &places, step.part.len(), &recipe, observer)?;
+            for (image, row) in rows.into_iter().enumerate() {
+                changed[row] = crafted.images.images(image..image + 1);
+            }
+        }
+        Ok(Dataset::unchecked(originals.shape(), Pixels::Floats(changed.concat()), None))
     }
 
     fn is_within_budget(&self, change: Norms) -> bool {
@@ -191,15 +152,4 @@ impl<'a> Grader<'a> {
         let epsilon = f64::from(self.grading.epsilon);
         size <= epsilon + ROUNDING * epsilon.max(1.0)
     }
-
-    fn part_size(&self) -> usize {
-        (PART_VALUES / self.data.shape().size()).max(1)
-    }
-}
-
-/// A grade's answers on some of its images.
-fn part_of(grade: &Grade, images: Vec<usize>) -> Grade {
-    let rows = images.iter().filter_map(|image| grade.images.binary_search(image).ok());
-    let (answers, correct) = rows.map(|row| (grade.answers[row], grade.correct[row])).unzip();
-    Grade { images, answers, correct, ..Grade::default() }
 }

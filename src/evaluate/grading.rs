@@ -13,6 +13,13 @@ pub(super) const PROBE: &str = "square-probe";
 const PROBE_IMAGES: usize = 100;
 const PROBE_QUERIES: usize = 500;
 
+/// The name of each attack that gives a point of the curve.
+pub(super) const CURVE: &str = "curve";
+/// The curve and the look at gradients take this many images.
+const CURVE_IMAGES: usize = 200;
+/// The curve's budgets, as multiples of ε.
+const CURVE_BUDGETS: [f32; 7] = [0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0];
+
 /// How the images are chosen where not all are graded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -90,13 +97,20 @@ impl Default for Grading {
     }
 }
 
-/// One row of the result.
+/// One row of the result, or one point of the curve.
 pub(super) struct Condition {
     pub name: &'static str,
     pub attack: Option<Attack>,
     pub recipe: Recipe,
     /// The most images that it takes.
     pub images: usize,
+}
+
+impl Condition {
+    /// Its budget.
+    pub fn epsilon(&self) -> f32 {
+        self.recipe.search.effort().epsilon.unwrap_or(f32::MAX)
+    }
 }
 
 impl Grading {
@@ -141,7 +155,7 @@ impl Grading {
         images + self.conditions(images).iter().map(passes).sum::<usize>()
     }
 
-    pub(super) fn recipe(&self, search: Search) -> Recipe {
+    fn recipe(&self, search: Search) -> Recipe {
         let Self { norm, clip, restarts, seed, batch_size, .. } = *self;
         Recipe { norm, clip, restarts, seed, batch_size, persists: false, ..Recipe::new(search) }
     }
@@ -181,5 +195,34 @@ impl Grading {
             conditions.push(changed(PROBE, Some(Attack::Square), search, images));
         }
         conditions
+    }
+
+    /// The curve's points after zero.
+    pub(super) fn curve_conditions(&self, images: usize) -> Vec<Condition> {
+        let attack = self.curve_attack();
+        let point = |epsilon| {
+            let recipe = self.recipe(attack.within(epsilon, None, None));
+            // With the audit's own seed, PGD at ε would only repeat its row.
+            let recipe = Recipe { restarts: 1, seed: !self.seed, ..recipe };
+            let images = self.curve_images(images);
+            Condition { name: CURVE, attack: Some(attack), recipe, images }
+        };
+        self.curve_epsilons().into_iter().skip(1).map(point).collect()
+    }
+
+    pub(super) fn curve_attack(&self) -> Attack {
+        if self.is_iterative() { Attack::Pgd } else { Attack::Fgsm }
+    }
+
+    pub(super) fn curve_images(&self, images: usize) -> usize {
+        self.iterative_images(images).min(CURVE_IMAGES)
+    }
+
+    /// The curve's budgets, rising from zero.
+    pub(super) fn curve_epsilons(&self) -> Vec<f32> {
+        let most = if self.norm == Norm::Linf { 1.0 } else { f32::MAX };
+        let mut epsilons = CURVE_BUDGETS.map(|times| (times * self.epsilon).min(most)).to_vec();
+        epsilons.dedup();
+        epsilons
     }
 }
