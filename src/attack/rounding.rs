@@ -28,7 +28,7 @@ impl Recipe {
             255.0 * epsilon + SLACK >= levels,
             Setting,
             "a picture's 8 bits can't hold a change of ε = {} in {}, and need at least {levels}/255: \
-             give --out FILE.npz",
+             use `data::NpzWriter`",
             show_fraction(epsilon),
             self.norm
         );

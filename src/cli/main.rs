@@ -23,6 +23,7 @@ mod model;
 mod outputs;
 mod predict;
 mod reproduce;
+mod settings;
 mod sweep;
 mod threat;
 mod train;
@@ -124,7 +125,7 @@ fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     let Err(error) = with_config(cli).and_then(run) else { return ExitCode::SUCCESS };
-    console::note(format!("error: {error:#}"));
+    console::note(settings::as_flags(&format!("error: {error:#}")));
     let usage = matches!(error.downcast_ref(), Some(gibbon::Error::Setting(_)));
     ExitCode::from(if error.is::<eval::GateMissed>() { 3 } else { 1 + u8::from(usage) })
 }

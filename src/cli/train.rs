@@ -23,6 +23,7 @@ use crate::global::Global;
 use crate::interrupt::stop_flag;
 use crate::outputs::{Kind, Outputs, has_content};
 use crate::provenance::{ModelName, Setup};
+use crate::settings::as_flags;
 
 const USUAL_OUT: &str = "model.safetensors";
 
@@ -120,7 +121,7 @@ impl Train {
         let Self { design, training, data: source, .. } = &self;
         let setup = source.setup(&kernels, Split::Train, &data);
         let report = Report {
-            failure: trained.failure(&kernels, &data, training)?,
+            failure: trained.failure(&kernels, &data, training)?.as_deref().map(as_flags),
             is_repeated,
             setup: setup
                 .changing(training.epsilon, training.zeta, !training.no_clip, training.seed)

@@ -32,7 +32,7 @@ pub(super) fn read_folder(folder: &Path, split: Split) -> Result<Found> {
     let usual = batches(folder, split);
     let present: Vec<_> = usual.iter().filter(|path| path.is_file()).cloned().collect();
     if present.is_empty() {
-        return Err(Error::file(&usual[0], "this batch is missing: give the other --split"));
+        return Err(Error::file(&usual[0], "this batch is missing: give the other `data::Split`"));
     }
     let mut found = read_files(&present)?;
     if present.len() < usual.len() {

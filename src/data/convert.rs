@@ -18,12 +18,13 @@ pub(super) fn check_options(options: &Options) -> Result<()> {
     ensure!(
         matches!(options.channels, None | Some(1 | 3 | 4)),
         Setting,
-        "--channels must be 1, 3 or 4"
+        "`Options::channels` must be 1, 3 or 4"
     );
     ensure!(
         options.resize != Some(Resize::ToModel) || options.model_image().is_some(),
         Setting,
-        "no model gives a height and a width here, so --resize needs them, as in --resize 32x32"
+        "no model gives a height and a width here, so `Options::resize` needs them, as in \
+         `Options::resize` = 32x32"
     );
     ensure!(options.limit != Some(0), Setting, "the limit must be at least 1 image");
     Ok(())
@@ -34,12 +35,14 @@ pub(super) fn check_fit(shape: Shape, input: Shape) -> Result<()> {
         ensure!(
             shape.size() == input.size(),
             Mismatch,
-            "the model takes {} values, but the data's images are {shape}: see --resize and --channels",
+            "the model takes {} values, but the data's images are {shape}: see `Options::resize` \
+             and `Options::channels`",
             input.size()
         );
         return Ok(());
     }
-    let fix = if shape.pixels() == input.pixels() { "" } else { ": --resize stretches them" };
+    let fix =
+        if shape.pixels() == input.pixels() { "" } else { ": `Options::resize` stretches them" };
     ensure!(
         shape == input,
         Mismatch,

@@ -84,8 +84,8 @@ impl Dataset {
 
     /// The class of each image.
     pub fn labels(&self) -> Result<&[u32]> {
-        let missing = "the data has no labels: give them with --labels, or keep pictures in one \
-                       subfolder for each class";
+        let missing = "the data has no labels: give them with `Options::labels`, or keep pictures \
+                       in one subfolder for each class";
         self.labels.as_deref().ok_or_else(|| Error::Mismatch(missing.into()))
     }
 
@@ -211,7 +211,8 @@ impl Dataset {
             !sorted || count == classes,
             Mismatch,
             "the data names {count} classes and the model has {classes}, so sorting the names \
-             can't give the model's numbers: list its classes, one a line, in --classes FILE"
+             can't give the model's numbers: list its classes, one a line, in \
+             `Options::classes` = FILE"
         );
         match self.labels()?.iter().enumerate().find(|(_, label)| **label as usize >= classes) {
             Some((image, label)) => Err(Error::Mismatch(format!(

@@ -104,7 +104,7 @@ pub(super) fn read(
     let (mut folder, mut listing) = (root.to_owned(), Listing::of(root)?);
     if listing.has_splits() {
         let missing =
-            || Error::file(root, format!("no {split} folder here: give the other --split"));
+            || Error::file(root, format!("no {split} folder here: give the other `data::Split`"));
         folder = listing.split(split).ok_or_else(missing)?.to_owned();
         listing = Listing::of(&folder)?;
     }
@@ -154,7 +154,8 @@ impl Chosen {
         let cause = match labels.as_ref().map(Labels::count) {
             None if in_classes > loose => return Self::in_class_folders(folder, listing, options),
             Some(_) if in_classes > loose => {
-                "this has labels of its own, so --labels must name each picture's file".into()
+                "this has labels of its own, so `Options::labels` must name each picture's file"
+                    .into()
             }
             _ if in_classes > 0 => format!(
                 "{loose} pictures lie here and {in_classes} in subfolders: keep all in class folders, or none"
@@ -209,7 +210,8 @@ fn class_names(folder: &Path, listing: &Listing, options: &Options) -> Result<Ve
         |name: &&String| !trained.contains(name) && super::labels::class_number(name).is_none();
     if let Some(name) = own.iter().find(is_new) {
         let cause = format!(
-            "the training folder has no class `{name}`: list the model's classes in --classes FILE"
+            "the training folder has no class '{name}': list the model's classes in \
+             `Options::classes` = FILE"
         );
         return Err(Error::file(folder, cause));
     }
@@ -234,7 +236,8 @@ fn check_order(pictures: &[PathBuf]) -> Result<()> {
     });
     misplaced.map_or(Ok(()), |pair| {
         let cause = format!(
-            "this sorts before {}, so the order of --labels is unclear: pad the numbers with zeros",
+            "this sorts before {}, so the order of `Options::labels` is unclear: pad the numbers \
+             with zeros",
             pair[1].display()
         );
         Err(Error::file(&pair[0], cause))

@@ -67,7 +67,8 @@ impl Found {
                 }
                 None => refuse!(
                     "the model's input is flat, and doesn't tell in which order it takes colours: give \
-                 --flatten channels-first (as PyTorch does) or --flatten channels-last (as Keras does)"
+                 `Options::flatten` = channels-first (as PyTorch does) or \
+                 `Options::flatten` = channels-last (as Keras does)"
                 ),
             }
         }

@@ -34,7 +34,7 @@ pub(super) fn in_order(path: &Path) -> Result<Labels> {
         if let Some(line) = lines.iter().find(|line| has_several_cells(line)) {
             refuse!(
                 "expected one label a line, or a label beside the name of each picture in the \
-                 data's folder, but found `{line:.60}`"
+                 data's folder, but found '{line:.60}'"
             );
         }
         if lines.first().is_some_and(|first| first.eq_ignore_ascii_case("label")) {
@@ -160,10 +160,10 @@ impl Form {
             let path = match pictures.named(file)[..] {
                 [path] => path,
                 [] => refuse!(
-                    "line {line}: {} has no picture `{file:.60}`",
+                    "line {line}: {} has no picture '{file:.60}'",
                     pictures.folder.display()
                 ),
-                _ => refuse!("line {line}: several pictures are named `{file:.60}`: give its path"),
+                _ => refuse!("line {line}: several pictures are named '{file:.60}': give its path"),
             };
             match seen.insert(path, label.clone()) {
                 None => {
@@ -171,7 +171,7 @@ impl Form {
                     paths.push(path.to_owned());
                 }
                 Some(earlier) if earlier == *label => {}
-                Some(_) => refuse!("line {line}: `{file:.60}` was listed with another label"),
+                Some(_) => refuse!("line {line}: '{file:.60}' was listed with another label"),
             }
         }
         Ok((paths, labels))
@@ -186,7 +186,10 @@ impl Form {
         };
         match column {
             Some(column) if column != self.file_column => Ok(column),
-            _ => refuse!("it has {} columns: name the labels' with --label-column", self.width),
+            _ => refuse!(
+                "it has {} columns: name the labels' with `Options::label_column`",
+                self.width
+            ),
         }
     }
 }

@@ -128,8 +128,12 @@ impl Labels {
             return Ok((numbers, classes));
         }
         let shifted = |(label, class): (&String, u32)| {
-            let below =
-                || format!("{}, which --first-class {first} puts below class 0", self.find(label));
+            let below = || {
+                format!(
+                    "{}, which `Options::first_class` = {first} puts below class 0",
+                    self.find(label)
+                )
+            };
             class.checked_add_signed(first.into()).ok_or_else(below)
         };
         let numbers = self.spellings.keys().zip(numbers).map(shifted).collect::<Result<_, _>>()?;
@@ -218,7 +222,7 @@ impl Labels {
     /// Refuses what would quietly become a class of its own.
     fn check_names(&self, names: &[&String], among_numbers: bool) -> Parsed<()> {
         let (mut seen, fix) =
-            (BTreeSet::new(), "if it is meant, list all classes in --classes FILE");
+            (BTreeSet::new(), "if it is meant, list all classes in `Options::classes` = FILE");
         for name in names {
             if among_numbers || name.parse::<f64>().is_ok() {
                 refuse!("{}, which is not a class number: {fix}", self.find(name));
@@ -236,7 +240,7 @@ impl Labels {
         match self.of_images.iter().position(|&it| it == self.spellings[label]) {
             Some(image) if !self.are_folders => format!("image {image} has the label {label:.60}"),
             None if !self.are_folders => format!("an image has the label {label:.60}"),
-            _ => format!("there is a class folder `{label}`"),
+            _ => format!("there is a class folder '{label}'"),
         }
     }
 }

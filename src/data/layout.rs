@@ -11,7 +11,8 @@ use crate::container::{Parsed, refuse};
 const CLEARLY_ROUGHER: f64 = 1.25;
 /// The order is judged on about this many values.
 const JUDGED_VALUES: usize = 1 << 20;
-const GIVE_LAYOUT: &str = "give --layout channels-first or --layout channels-last";
+const GIVE_LAYOUT: &str =
+    "give `Options::layout` = channels-first or `Options::layout` = channels-last";
 
 /// Numbers as a file holds them.
 pub(super) struct Stored {
@@ -61,7 +62,10 @@ impl Stored {
                     && options.shape.is_none()
                     && options.model_input.is_none_or(|input| input.size() != width) =>
             {
-                refuse!("{sides:?} may be one image or a row for each: give one's --shape CxHxW")
+                refuse!(
+                    "{sides:?} may be one image or a row for each: give one's \
+                     `Options::shape` = CxHxW"
+                )
             }
             [_, size] => Ok((row_shape(size, options)?, options.layout)),
             [a, b, c] if is_one(Shape::new(a, b, c)) || is_one(Shape::new(c, a, b)) => {
@@ -71,7 +75,8 @@ impl Stored {
                 let grey = Shape::new(1, height, width);
                 if !self.is_batch && (count == 3 || width == 3) && expected != Some(grey) {
                     refuse!(
-                        "{sides:?} may be one colour image or {count} grey ones: give one's --shape CxHxW"
+                        "{sides:?} may be one colour image or {count} grey ones: give one's \
+                         `Options::shape` = CxHxW"
                     );
                 }
                 check_given(grey, sides, options).map(|()| (grey, None))
@@ -113,7 +118,7 @@ impl Stored {
 fn check_given(shape: Shape, sides: &[usize], options: &Options) -> Parsed<()> {
     match options.shape {
         Some(given) if given != shape => {
-            refuse!("{sides:?} doesn't hold images of --shape {given}")
+            refuse!("{sides:?} doesn't hold images of `Options::shape` = {given}")
         }
         _ => Ok(()),
     }
@@ -127,7 +132,10 @@ pub(super) fn row_shape(size: usize, options: &Options) -> Parsed<Shape> {
     };
     if let Some(given) = options.shape {
         if given.size() != size {
-            refuse!("a row has {size} pixel values, but --shape {given} needs {}", given.size());
+            refuse!(
+                "a row has {size} pixel values, but `Options::shape` = {given} needs {}",
+                given.size()
+            );
         }
         return Ok(given);
     }
@@ -137,8 +145,11 @@ pub(super) fn row_shape(size: usize, options: &Options) -> Parsed<Shape> {
         model => model.or(square(1)).or(square(3)),
     };
     shape.ok_or_else(|| {
-        format!("a row has {size} pixel values, which make no square image: give --shape CxHxW")
-            .into()
+        format!(
+            "a row has {size} pixel values, which make no square image: give `Options::shape` \
+                 = CxHxW"
+        )
+        .into()
     })
 }
 

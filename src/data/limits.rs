@@ -26,7 +26,7 @@ pub(super) fn value_count(sides: &[usize]) -> Parsed<usize> {
     if count as u64 > MOST_VALUES {
         refuse!(
             "{sides:?} values are more than the limit of {MOST_VALUES}: split the data, or for \
-     pictures give --limit or --resize"
+     pictures give `Options::limit` or `Options::resize`"
         );
     }
     Ok(count)

@@ -65,7 +65,7 @@ impl Archive {
         found.attacked = self.is_attack_output();
         if let Some(name) = labels {
             let labels = self.array(&name)?.into_labels();
-            found.labels = Some(labels.map_err(|cause| format!("`{name}`: {cause}"))?);
+            found.labels = Some(labels.map_err(|cause| format!("'{name}': {cause}"))?);
         }
         if options.arrays.is_some() {
             found.notes.insert(0, format!("array {images}"));
@@ -82,14 +82,17 @@ impl Archive {
             });
         }
         let (names, split) = (&self.names, self.has_splits().then_some(split));
-        let fix = "name the arrays with --arrays IMAGES,LABELS";
+        let fix = "name the arrays with `Options::arrays` = IMAGES,LABELS";
         match (self.find(&IMAGE_NAMES, split), split, &names[..]) {
             // Unnamed arrays beyond two may be splits, in either of the usual orders.
             (Some(images), ..) if images != "arr_0" || names.len() <= 2 => {
                 Ok((images, self.find(&LABEL_NAMES, split)))
             }
             (_, Some(split), _) => {
-                refuse!("it has {names:?}, but no {split} images: give the other --split, or {fix}")
+                refuse!(
+                    "it has {names:?}, but no {split} images: give the other `data::Split`, or \
+                     {fix}"
+                )
             }
             (.., [only]) => Ok((only.clone(), None)),
             _ => refuse!("no array is named `images` or `x_test`; it has {names:?}: {fix}"),
@@ -108,7 +111,7 @@ impl Archive {
 
     fn array(&mut self, name: &str) -> Parsed<Array> {
         let Some(index) = self.zip.index_for_name(&format!("{name}.npy")) else {
-            refuse!("no array is named `{name}`; it has {:?}", self.names)
+            refuse!("no array is named '{name}'; it has {:?}", self.names)
         };
         let mut read = || -> Parsed<Array> {
             let entry = self.zip.by_index(index)?;
@@ -122,6 +125,6 @@ impl Archive {
             }
             Ok(array)
         };
-        read().map_err(|cause| format!("`{name}` can't be read: {cause}").into())
+        read().map_err(|cause| format!("'{name}' can't be read: {cause}").into())
     }
 }

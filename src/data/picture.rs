@@ -19,7 +19,7 @@ pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer)
     ensure!(
         options.pixel_range.is_none(),
         Setting,
-        "--pixel-range is for CSV files and arrays: a picture has a range of its own"
+        "`Options::pixel_range` is for CSV files and arrays: a picture has a range of its own"
     );
     let mut found = Found::exact(Shape::flat(0), Pixels::Bytes(Vec::new()));
     for (done, path) in paths.iter().enumerate() {
@@ -117,7 +117,10 @@ fn shared_shape(found: &mut Found, next: Shape) -> Parsed<Shape> {
     match found.files.first() {
         None => found.shape = next,
         Some(first) if (so_far.height, so_far.width) != (next.height, next.width) => {
-            refuse!("it is {next}, but {first} is {so_far}: give all one size with --resize HxW")
+            refuse!(
+                "it is {next}, but {first} is {so_far}: give all one size with \
+                 `Options::resize` = HxW"
+            )
         }
         Some(_) if next.channels > so_far.channels => {
             let colour = |image| convert::recolour(image, so_far.channels, next.channels);
@@ -147,7 +150,10 @@ fn channels(
             Some(Background::Black) => 0.0,
             Some(Background::White) => 1.0 - alpha,
             None => {
-                refuse!("it has transparent pixels: give --background black or --background white")
+                refuse!(
+                    "it has transparent pixels: give `Options::background` = black or \
+                     `Options::background` = white"
+                )
             }
         };
         values.extend(pixel.iter().map(|value| value * alpha + behind));

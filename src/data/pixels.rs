@@ -136,7 +136,8 @@ impl Numbers {
             _ if low >= -0.5 && (TOO_DARK_FOR_BYTES..255.5).contains(&high) => BYTE,
             _ => refuse!(
                 "the pixels run from {low} to {high}, which is not evidently 0 to 1 or 0 to 255: \
-                 give the values of black and white, as in --pixel-range=-1,1 or --pixel-range 0,16"
+                 give the values of black and white, as in `Options::pixel_range` = -1,1 or \
+                 `Options::pixel_range` = 0,16"
             ),
         })
     }

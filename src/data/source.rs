@@ -75,8 +75,8 @@ impl Dataset {
         Self::open_with(source, split, &Options::default(), observer)
     }
 
-    /// The same, with what the files can't say. An ambiguous file is refused with a message that
-    /// names the option, spelled as on the command line.
+    /// Like [`Dataset::open`], with what the files can't say. An ambiguous file is refused with a
+    /// message that names the field of [`Options`] that would settle it.
     pub fn open_with(
         source: impl AsRef<Path>,
         split: Split,
@@ -92,7 +92,10 @@ impl Dataset {
         let is_batch = labels.as_ref().is_some_and(|labels| labels.count() > 1);
         let mut found = read(path, split, is_batch, options, observer)?;
         if labels.is_some() && found.labels.is_some() {
-            return Err(Error::file(path, "this has labels of its own, so --labels can't be used"));
+            return Err(Error::file(
+                path,
+                "this has labels of its own, so `Options::labels` can't be used",
+            ));
         }
         (found.labels, found.class_list) =
             (labels.or(found.labels), class_list.or(found.class_list));

@@ -36,7 +36,8 @@ impl Shard {
         ensure!(
             even,
             Setting,
-            "this job array's tasks aren't evenly spaced, or their count is unknown: give --shard I/N"
+            "this job array's tasks aren't evenly spaced, or their count is unknown: give \
+             `Sweep::shard` = I/N"
         );
         Ok(Self { index: place(id) % count, count })
     }

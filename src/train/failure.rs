@@ -25,9 +25,10 @@ impl Trained {
         let clean = held_out.map_or_else(|| self.accuracy_on(kernels, data), |it| Ok(it.clean))?;
         let remedy = match training.method.is_robust() {
             true => {
-                "a smaller --epsilon, a longer --ramp, more --epochs or another --learning-rate"
+                "a smaller `Training::epsilon`, a longer `Training::ramp`, more `Training::epochs` \
+                 or another `Training::learning_rate`"
             }
-            false => "more --epochs or another --learning-rate",
+            false => "more `Training::epochs` or another `Training::learning_rate`",
         };
         let cause = match held_out {
             Some(HeldOut { one_class: true, .. }) => {

@@ -50,7 +50,7 @@ impl Columns {
                 [] => unnamed_label(path, &pixels, options)?,
                 [only] => Some(only),
                 ref several => refuse!(
-                    "any of {:?} may hold the labels: give --label-column NAME, or none",
+                    "any of {:?} may hold the labels: give `Options::label_column` = NAME, or none",
                     several.iter().map(|&column| &names[column]).take(10).collect::<Vec<_>>()
                 ),
             };
@@ -59,7 +59,7 @@ impl Columns {
                 .for_each(|it| it.retain(|&it| Some(it) != label));
         }
         let called = |column: usize| match names.get(column).filter(|name| !name.is_empty()) {
-            Some(name) => format!("column `{name:.40}`"),
+            Some(name) => format!("column '{name:.40}'"),
             None => format!("column {}", column + 1),
         };
         let mut notes: Vec<_> =
@@ -99,8 +99,8 @@ pub fn given_column(column: &str, names: &[String], width: usize) -> Parsed<Opti
         (_, Ok(number)) if (1..=width).contains(&number) => Some(number - 1),
         (_, Err(_)) if named.is_some() => named,
         _ => refuse!(
-            "there is no column `{column}`: --label-column takes a name from the header, 1 to \
-             {width}, first, last or none"
+            "there is no column '{column}': `Options::label_column` takes a name from the header, \
+             1 to {width}, first, last or none"
         ),
     })
 }
@@ -143,15 +143,19 @@ fn unnamed_label(path: &Path, columns: &[usize], options: &Options) -> Parsed<Op
         (true, false) => check_unlabelled(path, columns, row_shape(count, options)?).map(|()| None),
         (false, true) => labelled_end(path, columns, row_shape(count - 1, options)?).map(Some),
         (true, true) => refuse!(
-            "{count} values make an image with or without a label: give --label-column first, last or none"
+            "{count} values make an image with or without a label: give \
+             `Options::label_column` = first, last or none"
         ),
         (false, false) => match options.shape {
             Some(shape) => {
-                refuse!("a row has {count} values, but --shape {shape} needs {}", shape.size())
+                refuse!(
+                    "a row has {count} values, but `Options::shape` = {shape} needs {}",
+                    shape.size()
+                )
             }
             None => refuse!(
                 "a row has {count} values, which make no square image with or without a label: give \
-                 --shape CxHxW"
+                 `Options::shape` = CxHxW"
             ),
         },
     }
@@ -168,7 +172,7 @@ fn check_unlabelled(path: &Path, columns: &[usize], shape: Shape) -> Parsed<()> 
     if first.rows >= 20.0 && !first.has_fractions && first.is_like_a_label() {
         refuse!(
             "column {} looks like labels, but then a {shape} image lacks a value: if it is a pixel, \
-             give --label-column none",
+             give `Options::label_column` = none",
             first.column + 1
         );
     }
@@ -198,7 +202,9 @@ fn labelled_end(path: &Path, columns: &[usize], shape: Shape) -> Parsed<usize> {
             _ if first.has_fractions && !last.has_fractions => return Ok(last.column),
             _ if last.has_fractions && !first.has_fractions => return Ok(first.column),
             _ if more => {}
-            _ => refuse!("either end of a row may be its label: give --label-column first or last"),
+            _ => refuse!(
+                "either end of a row may be its label: give `Options::label_column` = first or last"
+            ),
         }
     }
 }

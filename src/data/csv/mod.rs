@@ -32,7 +32,7 @@ pub(super) fn read(path: &Path, options: &Options) -> Parsed<Found> {
     if columns.label_is_inferred && labels.look_like_identifiers() {
         refuse!(
             "no two rows have the same label, so that column may only number them: give \
-             --label-column, with the column if it does hold labels"
+             `Options::label_column`, with the column if it does hold labels"
         );
     }
     let (sides, scale) = (vec![count, size], Declared::Nothing);
@@ -55,14 +55,14 @@ fn append(
         return Err(ragged().into());
     }
     if SUMMARIES.iter().any(|word| row.cell(0).eq_ignore_ascii_case(word.as_bytes())) {
-        refuse!("`{}` starts a summary of the rows, not an image: delete this line", row.text(0));
+        refuse!("'{}' starts a summary of the rows, not an image: delete this line", row.text(0));
     }
     for &column in &columns.pixels {
         match row.number(column) {
             Some(number) => numbers.push(number),
             None if column >= row.width() => return Err(ragged().into()),
             None if row.cell(column).is_empty() => refuse!("column {} is empty", column + 1),
-            None => refuse!("column {} holds `{:.40}`, not a number", column + 1, row.text(column)),
+            None => refuse!("column {} holds '{:.40}', not a number", column + 1, row.text(column)),
         }
     }
     let Some(column) = columns.label else { return Ok(()) };

@@ -28,9 +28,9 @@ fn an_archive_gives_the_split_that_is_asked_for() -> Outcome {
     assert!(!has_splits(save(&["x", "y"])));
     assert_same(scratch.open("x.npz", &plain()), &train, "no splits");
     save(&["x_train", "y_train"]);
-    assert_refused(scratch.open("x.npz", &plain()), "no test images: give the other --split");
+    assert_refused(scratch.open("x.npz", &plain()), "no test images: give the other `data::Split`");
     save(&["arr_0", "arr_1", "arr_2", "arr_3"]);
-    assert_refused(scratch.open("x.npz", &plain()), "--arrays");
+    assert_refused(scratch.open("x.npz", &plain()), "`Options::arrays`");
     let named = Options { arrays: Some("arr_2,arr_3".into()), ..plain() };
     assert_same(scratch.open("x.npz", &named), &test, "named");
     Ok(())
@@ -67,7 +67,7 @@ fn normalised_pixels_need_their_range() -> Outcome {
     let fractions = digits(2)?.images(0..2);
     for (black, white) in [(-1.0, 1.0), (-0.5, 0.5), (-0.42, 2.82), (0.0, 65535.0)] {
         let array = floats(&[2, 28, 28], fractions.iter().map(|it| black + it * (white - black)));
-        assert_refused(read("x.npy", &array, &plain()), "--pixel-range");
+        assert_refused(read("x.npy", &array, &plain()), "`Options::pixel_range`");
         let options = Options { pixel_range: Some(format!("{black},{white}").parse()?), ..plain() };
         let expected =
             Dataset::new(Shape::new(1, 28, 28), Pixels::Floats(fractions.clone()), None)?;
@@ -85,8 +85,8 @@ fn ambiguous_axes_are_settled_by_the_model_or_a_flag() -> Outcome {
         let values = &values[..sides.iter().product()];
         read("x.npy", npy("|u1", sides, values), options).map(|data| (data.count(), data.shape()))
     };
-    assert_refused(shape_of(&[2, 5, 6, 7], &plain()), "--layout");
-    assert_refused(shape_of(&[2, 3, 6, 3], &plain()), "--layout");
+    assert_refused(shape_of(&[2, 5, 6, 7], &plain()), "`Options::layout`");
+    assert_refused(shape_of(&[2, 3, 6, 3], &plain()), "`Options::layout`");
     let (last, shape) =
         (Options { layout: Some(Layout::ChannelsLast), ..plain() }, Shape::new(7, 5, 6));
     assert_eq!(shape_of(&[2, 5, 6, 7], &last)?, (2, shape));
@@ -96,7 +96,7 @@ fn ambiguous_axes_are_settled_by_the_model_or_a_flag() -> Outcome {
         (&[6, 7, 3], Shape::new(3, 6, 7)),
         (&[9, 9], Shape::new(1, 9, 9)),
     ] {
-        assert_refused(shape_of(sides, &plain()), "--shape");
+        assert_refused(shape_of(sides, &plain()), "`Options::shape`");
         assert_eq!(shape_of(sides, &for_model(shape))?, (1, shape));
     }
     assert_eq!(shape_of(&[3, 6, 7], &for_model(Shape::new(1, 6, 7)))?.0, 3);
@@ -117,7 +117,7 @@ fn a_flat_model_takes_any_image_of_its_size() -> Outcome {
         bytes(&colour)
     );
     let images = archive(&colour, &[2, 28, 28, 3]);
-    assert_refused(read("x.npz", &images, &flat(&colour)), "--flatten");
+    assert_refused(read("x.npz", &images, &flat(&colour)), "`Options::flatten`");
     let planes =
         read("x.npz", images, &Options { flatten: Some(Layout::ChannelsFirst), ..flat(&colour) })?;
     assert_eq!(bytes(&planes), colour.shape().to_channels_first(bytes(&colour)));

@@ -45,3 +45,21 @@ fn a_result_names_the_conversions_and_the_classes_are_printed() -> Outcome {
     assert_eq!([&report["predictions"][0]["class"], &report["predictions"][1]["class"]], [7, 2]);
     Ok(())
 }
+
+#[test]
+fn errors_name_flags_and_leave_the_users_own_names_alone() -> Outcome {
+    let shell = Shell::with_model()?;
+    std::fs::write(shell.path("own.csv"), "0,0,0,0,0\n")?;
+    shell.assert_fails(
+        "predict model --data own.csv --label-column Options::layout",
+        1,
+        "own.csv: there is no column 'Options::layout': --label-column takes a name",
+    );
+    shell.assert_fails(
+        "predict model --data own.csv --shape 1x3x3",
+        1,
+        "but --shape 1×3×3 needs 9",
+    );
+    shell.assert_fails("predict model --data sample --channels 2", 2, "--channels must be 1, 3");
+    Ok(())
+}

@@ -85,7 +85,7 @@ fn a_photograph_is_turned_upright() -> Outcome {
 #[test]
 fn transparency_needs_a_background() -> Outcome {
     let file = png(RgbaImage::from_pixel(1, 2, Rgba([255, 0, 0, 51])));
-    assert_refused(read("x.png", &file, &plain()), "--background");
+    assert_refused(read("x.png", &file, &plain()), "`Options::background`");
     let on = |background| Options { background: Some(background), ..plain() };
     assert_eq!(bytes(&read("x.png", &file, &on(Background::Black))?)[..3], [51, 0, 0]);
     assert_eq!(bytes(&read("x.png", &file, &on(Background::White))?)[..3], [255, 204, 204]);
@@ -107,13 +107,13 @@ fn mixed_pictures_are_brought_to_one_shape() -> Outcome {
     );
     scratch.put("d.png", png(GrayImage::from_pixel(9, 5, Luma([90]))));
     let model = for_model(Shape::new(1, 2, 2));
-    assert_refused(scratch.open("", &plain()), "--resize HxW");
-    assert_refused(scratch.open("", &model), "--resize stretches them");
+    assert_refused(scratch.open("", &plain()), "`Options::resize` = HxW");
+    assert_refused(scratch.open("", &model), "`Options::resize` stretches them");
     let data = scratch.open("", &Options { resize: Some(Resize::ToModel), ..model })?;
     assert_eq!(places(&data), [0, 2, 7, 90]);
     assert_eq!(data.notes(), ["colour converted to grey", "resized to 2×2"]);
     let bare = Options { resize: Some(Resize::ToModel), ..plain() };
-    assert_refused(scratch.open("", &bare), "--resize 32x32");
+    assert_refused(scratch.open("", &bare), "`Options::resize` = 32x32");
     Ok(())
 }
 
@@ -165,11 +165,11 @@ fn a_missing_class_never_shifts_the_numbers() -> Outcome {
     assert_eq!(scratch.open_split("set", Split::Train, &plain())?.labels()?, [0, 1, 2]);
     assert_eq!(scratch.open("set", &plain())?.labels()?, [2]);
     assert_eq!(scratch.open("set/Test", &plain())?.labels()?, [2]);
-    assert_refused(scratch.open("alone", &plain())?.check_labels(3), "--classes FILE");
+    assert_refused(scratch.open("alone", &plain())?.check_labels(3), "`Options::classes` = FILE");
     let listed = Options { classes: Some(scratch.put("classes", "ant\nbee\ncat\n")), ..plain() };
     assert_eq!(scratch.open("alone", &listed)?.labels()?, [2]);
     scratch.put("set/Test/bat/a.png", grey(0));
-    assert_refused(scratch.open("set", &plain()), "the training folder has no class `bat`");
+    assert_refused(scratch.open("set", &plain()), "the training folder has no class 'bat'");
     Ok(())
 }
 
@@ -183,7 +183,7 @@ fn a_class_may_be_called_train() -> Outcome {
 #[test]
 fn a_flat_folder_has_labels_only_from_a_file() -> Outcome {
     let scratch = folder_of(&["8.png", "9.png"]);
-    assert_refused(scratch.open("", &plain())?.labels(), "--labels");
+    assert_refused(scratch.open("", &plain())?.labels(), "`Options::labels`");
     let labelled = Options { labels: Some(scratch.put("labels", "4\n1\n")), ..plain() };
     assert_eq!(scratch.open("", &labelled)?.labels()?, [4, 1]);
     scratch.put("10.png", grey(0));

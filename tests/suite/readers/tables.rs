@@ -103,7 +103,9 @@ fn the_order_of_colours_is_seen_in_pictures_and_asked_for_in_noise() -> Outcome 
             let text = table(&cells(&data, &pixels), ",");
             match is_evident {
                 true => assert_same(read("x.csv", &text, &plain()), &data, "evident"),
-                false => assert_refused(read("x.csv", &text, &for_model(shape)), "--layout"),
+                false => {
+                    assert_refused(read("x.csv", &text, &for_model(shape)), "`Options::layout`")
+                }
             }
             let told = Options { layout: Some(layout), ..plain() };
             assert_same(read("x.csv", text, &told), &data, "told");
@@ -116,20 +118,20 @@ fn the_order_of_colours_is_seen_in_pictures_and_asked_for_in_noise() -> Outcome 
 fn an_ambiguous_table_names_the_flag_that_settles_it() -> Outcome {
     let oblong = random_data(Shape::new(1, 5, 8), 30, 3)?;
     let text = table(&cells(&oblong, bytes(&oblong)), ",");
-    assert_refused(read("x.csv", &text, &plain()), "--shape");
+    assert_refused(read("x.csv", &text, &plain()), "`Options::shape`");
     let shaped = Options { shape: Some("5x8".parse()?), ..plain() };
     assert_same(read("x.csv", &text, &shaped), &oblong, "given a shape");
     assert_same(read("x.csv", &text, &for_model(oblong.shape())), &oblong, "given a model");
 
     let zeros = "0,0,0,0,255,0,0,0,0,0\n";
-    assert_refused(read("x.csv", zeros, &plain()), "--label-column first or last");
+    assert_refused(read("x.csv", zeros, &plain()), "`Options::label_column` = first or last");
     assert_eq!(bytes(&read("x.csv", zeros, &label_column("last"))?)[4], 255);
     assert_refused(read("x.csv", "0,0,0,0,255,0,0,0,0,7\n", &plain()), "either end");
     assert_refused(read("x.csv", "1,0,200,9\n", &plain()), "with or without a label");
-    assert_refused(read("x.csv", zeros, &label_column("11")), "there is no column `11`");
+    assert_refused(read("x.csv", zeros, &label_column("11")), "there is no column '11'");
 
     let two = "kind,group,p1,p2,p3,p4,p5,p6,p7,p8,p9\n1,2,0,0,0,0,90,0,0,0,0\n";
-    assert_refused(read("x.csv", two, &plain()), "--label-column NAME");
+    assert_refused(read("x.csv", two, &plain()), "`Options::label_column` = NAME");
     assert_eq!(read("x.csv", two, &label_column("group"))?.labels()?, [2]);
     let numbered: String = (0..30).map(|row| format!("{row},0,0,200,0,0,0,0,0,0\n")).collect();
     assert_refused(read("x.csv", numbered, &plain()), "may only number them");
@@ -139,7 +141,7 @@ fn an_ambiguous_table_names_the_flag_that_settles_it() -> Outcome {
     assert_refused(read("x.csv", short, &plain()), "column 1 looks like labels");
 
     let dim = "label,a,b,c,d\n1,0,16,8,4\n";
-    assert_refused(read("x.csv", dim, &plain()), "--pixel-range");
+    assert_refused(read("x.csv", dim, &plain()), "`Options::pixel_range`");
     let ranged = Options { pixel_range: Some("0,16".parse()?), ..plain() };
     assert_eq!(read("x.csv", dim, &ranged)?.images(0..1), [0.0, 1.0, 0.5, 0.25]);
     Ok(())
@@ -158,11 +160,11 @@ fn a_wrong_table_names_its_line() {
         for (row, cause) in [
             ("1,0,99,0", "line 4: it has 4 cells, but the table has 5 columns"),
             ("1,0,99,0,0,7", "line 4: it has 6 cells"),
-            ("1,0,n/a,0,0", "line 4: column 3 holds `n/a`"),
-            ("1,0,NaN,0,0", "line 4: column 3 holds `NaN`"),
+            ("1,0,n/a,0,0", "line 4: column 3 holds 'n/a'"),
+            ("1,0,NaN,0,0", "line 4: column 3 holds 'NaN'"),
             ("1,0,,0,0", "line 4: column 3 is empty"),
             (",0,9,0,0", "line 4: image 1 has an empty label"),
-            ("Total,0,99,0,0", "line 4: `Total` starts a summary"),
+            ("Total,0,99,0,0", "line 4: 'Total' starts a summary"),
             ("?,0,9,0,0", "image 1 has the label ?, which is not a class number"),
             ("1.5,0,9,0,0", "image 1 has the label 1.5"),
             ("1,0,999,0,0", "from 0 to 999"),
