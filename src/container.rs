@@ -110,10 +110,12 @@ impl Format {
             return Err(format!("this is a {format}, but a {name} is needed").into());
         }
         if format_version > *version {
-            return Err(format!(
-                "{name} format {format_version} is newer than {version}: upgrade gibbon"
-            )
-            .into());
+            return Err(Box::new(Error::NewerFormat {
+                path: None,
+                format: name,
+                version: format_version,
+                supported: *version,
+            }));
         }
         Ok(serde_json::from_slice::<Envelope<T>>(text).map_err(damaged)?.content)
     }

@@ -40,7 +40,7 @@ pub fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
         let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-        Error::Mismatch(format!("line {line}: {}", error.message()))
+        Error::Invalid(format!("line {line}: {}", error.message()))
     })
 }
 
@@ -68,13 +68,19 @@ fn filled_draft(path: &Path, bytes: &[u8]) -> Result<NamedTempFile> {
 fn draft_beside(path: &Path) -> Result<NamedTempFile> {
     let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
     if names_a_folder || (path.exists() && !path.is_file()) {
-        return Err(Error::file(path, "cannot write: this is a folder or a device, not a file"));
+        let is_folder = names_a_folder || path.is_dir();
+        let kind = if is_folder { ErrorKind::IsADirectory } else { ErrorKind::InvalidInput };
+        return Err(Error::io(
+            path,
+            kind,
+            "cannot write: this is a folder or a device, not a file",
+        ));
     }
     let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty());
     let folder = folder.unwrap_or(Path::new("."));
     if !folder.is_dir() {
         let cause = format!("cannot write: there is no folder {}", folder.display());
-        return Err(Error::file(path, cause));
+        return Err(Error::io(path, ErrorKind::NotFound, cause));
     }
     // `File::create_new` honours the umask, where the default would be owner-only.
     let draft = tempfile::Builder::new().make_in(folder, |name| std::fs::File::create_new(name));
@@ -82,5 +88,5 @@ fn draft_beside(path: &Path) -> Result<NamedTempFile> {
 }
 
 fn cannot_write(path: &Path, cause: std::io::Error) -> Error {
-    Error::file(path, format!("cannot write: {cause}"))
+    Error::io(path, cause.kind(), format!("cannot write: {cause}"))
 }

@@ -1,7 +1,7 @@
 //! CIFAR-10's binary files: for each image, a label and then its red, green and blue planes.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::{BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use super::found::Found;
@@ -32,7 +32,8 @@ pub(super) fn read_folder(folder: &Path, split: Split) -> Result<Found> {
     let usual = batches(folder, split);
     let present: Vec<_> = usual.iter().filter(|path| path.is_file()).cloned().collect();
     if present.is_empty() {
-        return Err(Error::file(&usual[0], "this batch is missing: give the other `data::Split`"));
+        let cause = "this batch is missing: give the other `data::Split`";
+        return Err(Error::io(&usual[0], ErrorKind::NotFound, cause));
     }
     let mut found = read_files(&present)?;
     if present.len() < usual.len() {

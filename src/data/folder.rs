@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::found::Found;
@@ -103,8 +104,10 @@ pub(super) fn read(
 ) -> Result<Found> {
     let (mut folder, mut listing) = (root.to_owned(), Listing::of(root)?);
     if listing.has_splits() {
-        let missing =
-            || Error::file(root, format!("no {split} folder here: give the other `data::Split`"));
+        let missing = || {
+            let cause = format!("no {split} folder here: give the other `data::Split`");
+            Error::io(root, ErrorKind::NotFound, cause)
+        };
         folder = listing.split(split).ok_or_else(missing)?.to_owned();
         listing = Listing::of(&folder)?;
     }

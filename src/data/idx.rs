@@ -1,7 +1,7 @@
 //! MNIST's file format, gzipped or not.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use super::found::Found;
@@ -37,7 +37,10 @@ pub(super) fn locate(root: &Path) -> Option<PathBuf> {
 
 pub(super) fn read(folder: &Path, split: Split) -> Result<Found> {
     let [images, labels] = file_names(split);
-    let missing = || Error::file(folder, format!("no {images} or {images}.gz in this folder"));
+    let missing = || {
+        let cause = format!("no {images} or {images}.gz in this folder");
+        Error::io(folder, ErrorKind::NotFound, cause)
+    };
     let images = find(folder, &images).ok_or_else(missing)?;
     let labels = find(folder, &labels).map(|path| Array::read(&path)).transpose()?;
     found(Array::read(&images)?, labels).map_err(|cause| Error::file(&images, cause))

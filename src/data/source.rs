@@ -1,5 +1,6 @@
 //! Telling what kind of source a path is, and opening it.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::found::Found;
@@ -127,10 +128,12 @@ fn read(
         Kind::CifarFolder(folder) => cifar::read_folder(&folder, split),
         Kind::Pictures => folder::read(path, split, options, observer),
         // A pipe would block, or be empty the second time that it is opened.
-        _ if !path.is_file() => Err(Error::file(
-            path,
-            "not mnist, fashion-mnist, sample or a readable path to a file or folder",
-        )),
+        _ if !path.is_file() => {
+            let kind =
+                path.metadata().map_or_else(|cause| cause.kind(), |_| ErrorKind::InvalidInput);
+            let cause = "not mnist, fashion-mnist, sample or a readable path to a file or folder";
+            Err(Error::io(path, kind, cause))
+        }
         Kind::Picture => picture::read_all(&[path.to_owned()], options, observer),
         Kind::CifarBatch => cifar::read_files(&[path.to_owned()]),
         Kind::Csv => named(csv::read(path, options)),

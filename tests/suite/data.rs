@@ -1,10 +1,12 @@
 //! Reading data sets, as people really keep them.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use gibbon::Shape;
-use gibbon::data::{Dataset, Split};
+use gibbon::data::{Dataset, Options, Split};
+use gibbon::detect::Detector;
+use gibbon::model::{Description, Model};
+use gibbon::{Error, Shape};
 
 use crate::support::{Outcome, assert_refused, fixture, in_repository};
 
@@ -121,5 +123,60 @@ fn a_wrong_npz_file_names_its_fault() -> Outcome {
     bytes[400] ^= 1;
     std::fs::write(&path, bytes)?;
     assert_refused(open(&path), "checksum");
+    Ok(())
+}
+
+#[test]
+fn a_file_that_is_out_of_reach_has_the_systems_kind_of_error() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let absent = |name| folder.path().join(name);
+    let model = Model::load(fixture("v1/model.safetensors"))?;
+    let listed = Options { classes: Some(absent("names.txt")), ..Options::default() };
+    std::fs::write(folder.path().join(IMAGES), packed(IMAGES)?)?;
+    let errors = [
+        open(absent("images.npz")).err(),
+        Dataset::open(folder.path(), Split::Train, &mut |_| {}).err(),
+        Dataset::open_with("sample", Split::Test, &listed, &mut |_| {}).err(),
+        Model::load(absent("model")).err(),
+        Model::load(absent("model.onnx")).err(),
+        Detector::load(absent("detector")).err(),
+        model.save(absent("folder/model")).err(),
+    ];
+    for error in errors {
+        let Some(Error::Io { path, kind: ErrorKind::NotFound, .. }) = &error else {
+            panic!("{error:?}");
+        };
+        assert!(path.starts_with(&folder));
+    }
+    assert!(matches!(model.save(&folder), Err(Error::Io { kind: ErrorKind::IsADirectory, .. })));
+    Ok(())
+}
+
+#[test]
+fn wrong_content_a_newer_format_and_a_bad_setting_each_have_their_kind() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    for name in ["x.npz", "x.npy", "x.png", "x.bin", "x.csv.gz"] {
+        let path = folder.path().join(name);
+        std::fs::write(&path, &packed(IMAGES)?[..40])?;
+        assert!(matches!(open(&path), Err(Error::File { .. })), "{name}");
+        assert!(matches!(Model::load(&path), Err(Error::File { .. })), "{name}");
+    }
+    assert!(matches!(Description::parse("layers = 3"), Err(Error::Invalid(_))));
+
+    let mut bytes = std::fs::read(fixture("v1/model.safetensors"))?;
+    let key = bytes.windows(14).position(|it| it == b"format_version").ok_or("no version")?;
+    *bytes[key..].iter_mut().find(|it| it.is_ascii_digit()).ok_or("no digit")? = b'9';
+    let newer = folder.path().join("newer");
+    std::fs::write(&newer, &bytes)?;
+    for (loaded, file) in [(Model::load(&newer), Some(newer)), (Model::from_bytes(&bytes), None)] {
+        let Err(Error::NewerFormat { path, format: "model", version: 9, .. }) = loaded else {
+            panic!("{:?}", loaded.err());
+        };
+        assert_eq!(path, file);
+    }
+
+    let options = Options { channels: Some(2), ..Options::default() };
+    let opened = Dataset::open_with("sample", Split::Test, &options, &mut |_| {});
+    assert!(matches!(opened, Err(Error::Setting(_))));
     Ok(())
 }
