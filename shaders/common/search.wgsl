@@ -19,10 +19,10 @@ struct Record {
 {{ bind.records }} records: array<Record>;
 // For each image: its best point, and then the search's own vectors.
 {{ bind.vectors }} vectors: array<Values>;
-{% if "gradient" in bind %}
+{% if uses_gradient %}
 {{ bind.gradient }} gradient: array<Values>;
 {% endif %}
-{% if "scores" in bind %}
+{% if uses_scores %}
 // The objective, and the margin by which the model is fooled.
 {{ bind.scores }} scores: array<vec2f>;
 {% endif %}

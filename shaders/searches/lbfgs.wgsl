@@ -28,7 +28,7 @@ const PAIRS = 5u;
 const HISTORY = (VECTORS - PAIRS) / 2u;
 
 {{ bind.losses }} losses: array<f32>;
-{% if "second_losses" in bind %}
+{% if two_losses %}
 {{ bind.second_losses }} second_losses: array<f32>;
 {% endif %}
 
@@ -111,10 +111,12 @@ fn find_direction(lambda: f32, pairs: u32) -> f32 {
 fn advance(row: u32) {
     var own = vec4(0.0);
     if invocation == 0u {
-{% for name in ["losses", "second_losses"] if name in bind %}
-        own[{{ loop.index0 + 2 }}] = {{ name }}[row];
-        {{ name }}[row] = 0.0;
-{% endfor %}
+        own.z = losses[row];
+        losses[row] = 0.0;
+{% if two_losses %}
+        own.w = second_losses[row];
+        second_losses[row] = 0.0;
+{% endif %}
     }
     var search = record.own;
     let first = record.turns == 0u;

@@ -134,6 +134,7 @@ impl Searches {
                 };
                 let dispatch = dispatch
                     .part("aim", aim)
+                    .flag("two_losses", losses.len() == 2)
                     .number("lambda", *lambda)
                     .number("distance", distance);
                 let named = ["losses", "second_losses"].into_iter().zip(losses);
@@ -164,9 +165,12 @@ impl Kernels {
     ) -> Result<Plan> {
         let Searches { technique, terms, records, vectors, .. } = searches;
         let ((label, template, count), size) = (technique.shader(), terms.shape.size());
+        let uses_gradient = !matches!(technique, Technique::Square(_));
         let mut dispatch =
             confine(Dispatch::new(label, template), size, terms.clip, terms.region.as_ref())
                 .flag("euclidean", terms.norm == Norm::L2)
+                .flag("uses_gradient", uses_gradient)
+                .flag("uses_scores", !matches!(technique, Technique::Lbfgs { .. }))
                 .constant("VECTORS", count)
                 .constant("RECORD_WORDS", RECORD_WORDS)
                 .number("radius", terms.radius.unwrap_or(1e9))
@@ -179,7 +183,7 @@ impl Kernels {
                 .writes("images", trials.images, batch.values(size))
                 .writes("records", records, batch.values(RECORD_WORDS))
                 .writes("vectors", vectors, batch.values(count * size));
-        if !matches!(technique, Technique::Square(_)) {
+        if uses_gradient {
             dispatch = dispatch.reads("gradient", trials.gradient, batch.values(size));
         }
         let width = if matches!(technique, Technique::Jsma) { 1 } else { width_for(&[size]) };
