@@ -184,6 +184,8 @@ fn others() -> Vec<Case> {
 }
 
 fn steps() -> Vec<Case> {
+    use crate::kernel::Aim;
+
     let shape = Shape::new(3, 5, 4);
     let usual = Limits { size: 40, norm: Norm::Linf, clip: true, region: false };
     let unclipped = Limits { size: 37, clip: false, ..usual };
@@ -193,6 +195,12 @@ fn steps() -> Vec<Case> {
     let noise = |limits, noise, numbered| Step::Noise { limits, noise, numbered };
     let ascend = |limits, stop, descend| Step::Ascend { limits, stop, descend };
     let objective = |name, classes, gradient| Step::Objective { name, classes, gradient };
+    let lbfgs = |limits, aim, losses| Step::Lbfgs { limits, aim, losses };
+    let square = |limits, shape: Shape, numbered| Step::Square {
+        limits: Limits { size: shape.size(), ..limits },
+        shape,
+        numbered,
+    };
     let squeeze = |squeezer, soft| Step::Squeeze { shape, squeezer, soft };
     let table = [
         ("cross-entropy of 2 classes", Step::Loss { classes: 2, loss: Some(Loss::CrossEntropy) }),
@@ -216,13 +224,21 @@ fn steps() -> Vec<Case> {
         ("unclipped step", ascend(unclipped, false, false)),
         ("step in L2", ascend(euclidean, false, false)),
         ("targeted step in L2 in a region", ascend(confined_euclidean, true, true)),
-        ("l-bfgs", Step::Lbfgs { region: false }),
-        ("l-bfgs in a region", Step::Lbfgs { region: true }),
+        ("l-bfgs", lbfgs(euclidean, Aim::Lambda, 1)),
+        ("l-bfgs on two models", lbfgs(usual, Aim::Confidence, 2)),
+        ("l-bfgs in a region", lbfgs(confined_euclidean, Aim::Distance(1.0), 1)),
         ("apgd", Step::Apgd(usual)),
         ("apgd in L2", Step::Apgd(euclidean)),
         ("apgd in L2 in a region", Step::Apgd(confined_euclidean)),
-        ("square", Step::Square),
-        ("deepfool", Step::DeepFool),
+        ("square", square(usual, shape, true)),
+        ("unclipped square in L2", square(euclidean, Shape::new(3, 11, 13), false)),
+        ("square in L2 in a region", square(confined_euclidean, shape, true)),
+        ("deepfool", Step::DeepFool(euclidean)),
+        ("deepfool in L∞ in a region", Step::DeepFool(confined)),
+        ("carlini-wagner in a region", Step::CarliniWagner(confined_euclidean)),
+        ("unclipped carlini-wagner in L∞", Step::CarliniWagner(unclipped)),
+        ("jsma in a region", Step::Jsma(confined_euclidean)),
+        ("unclipped jsma in L∞", Step::Jsma(unclipped)),
         ("1-bit squeeze", squeeze(Squeezer::Bits(1), false)),
         ("soft 3-bit squeeze", squeeze(Squeezer::Bits(3), true)),
         ("median squeeze", squeeze(Squeezer::Median, false)),

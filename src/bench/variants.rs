@@ -33,7 +33,9 @@ pub fn shader_variants(observer: Observer) -> Result<Vec<ShaderSource>> {
                 _ = Workload { task, batch_size: 50 }.plan(&kernels, &subject)?;
             }
         }
-        plan_searches(&Kernels::new(&gpu))?;
+        for searches in every_search(&gpu, Shape::new(3, 4, 4))? {
+            plan_turn(&gpu, &searches)?;
+        }
         _ = ceiling::multiply_adds(&Kernels::new(&gpu), 1)?;
         gpu.ledger()?;
         shaders.extend(gpu.compiled_shaders());
@@ -41,52 +43,98 @@ pub fn shader_variants(observer: Observer) -> Result<Vec<ShaderSource>> {
     Ok(shaders.into_iter().collect())
 }
 
-/// The case table has only the forms that have an exact answer.
-fn plan_searches(kernels: &Kernels) -> Result<()> {
-    let (gpu, batch, shape) = (kernels.gpu(), Batch::of(1), Shape::new(3, 4, 4));
-    let image = || gpu.zeros(shape.size());
-    let lbfgs = |aim, models| -> Result<_> {
-        Ok(Technique::Lbfgs {
-            aim,
-            lambda: 1.0,
-            losses: (0..models).map(|_| gpu.zeros(1)).collect::<Result<_>>()?,
-        })
-    };
-    let techniques = [
+/// Each search in each of its forms, for one image. The case table has only some of them.
+fn every_search(gpu: &Gpu, shape: Shape) -> Result<Vec<Searches>> {
+    let clocks = Clocks::new(gpu, &[Clock::default()])?;
+    let mut techniques = vec![
         Technique::Apgd,
-        Technique::Square(
-            Clocks::new(gpu, &[Clock::default()])?.at_places(gpu, &[0])?.random(Purpose::Start),
-        ),
+        Technique::Square(clocks.random(Purpose::Start)),
+        Technique::Square(clocks.at_places(gpu, &[0])?.random(Purpose::Start)),
         Technique::DeepFool,
         Technique::CarliniWagner { rate: 0.1, round_steps: 1 },
         Technique::Jsma,
-        lbfgs(Aim::Lambda, 1)?,
-        lbfgs(Aim::Distance(1.0), 1)?,
-        lbfgs(Aim::Confidence, 2)?,
     ];
-    let (originals, images, gradient) = (&image()?, &image()?, &image()?);
-    for technique in techniques {
-        for (norm, clip) in
-            [(Norm::Linf, true), (Norm::Linf, false), (Norm::L2, true), (Norm::L2, false)]
-        {
-            let region = (!clip).then(image).transpose()?;
+    for aim in [Aim::Lambda, Aim::Confidence, Aim::Distance(1.0)] {
+        for losses in [vec![gpu.zeros(1)?], vec![gpu.zeros(1)?, gpu.zeros(1)?]] {
+            techniques.push(Technique::Lbfgs { aim, lambda: 1.0, losses });
+        }
+    }
+    let mut searches = Vec::new();
+    for norm in [Norm::Linf, Norm::L2] {
+        for (clip, confined) in [(true, false), (true, true), (false, false), (false, true)] {
             let terms = Terms {
                 shape,
                 norm,
                 radius: Some(1.0),
                 clip,
-                region,
+                region: confined.then(|| gpu.zeros(shape.size())).transpose()?,
                 turns: 1,
                 enough: 0.0,
                 persists: false,
             };
-            let searches = Searches::new(gpu, batch, technique.clone(), terms)?;
-            _ = kernels.advance(
-                batch,
-                &searches,
-                Trials { originals, images, gradient, phase: (0, 1) },
-            )?;
+            for technique in &techniques {
+                searches.push(Searches::new(gpu, Batch::of(1), technique.clone(), terms.clone())?);
+            }
         }
     }
-    Ok(())
+    Ok(searches)
+}
+
+/// Compiles a search's shader as an attack does.
+fn plan_turn(gpu: &Gpu, searches: &Searches) -> Result<()> {
+    let image = || gpu.zeros(searches.terms.shape.size());
+    let trials =
+        Trials { originals: &image()?, images: &image()?, gradient: &image()?, phase: (0, 1) };
+    Kernels::new(gpu).advance(Batch::of(1), searches, trials).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::{self, Trial};
+    use crate::kernel::Step;
+
+    fn stand_in() -> Result<Gpu> {
+        Gpu::stand_in(false, 32, 16)
+    }
+
+    fn steps(shape: Shape) -> Result<Vec<Step>> {
+        Ok(every_search(&stand_in()?, shape)?.iter().map(Searches::step).collect())
+    }
+
+    #[test]
+    fn every_form_of_every_search_is_tried_through_its_own_shader() -> Result<()> {
+        let shaders = |gpu: &Gpu| BTreeSet::from_iter(gpu.compiled_shaders());
+        for shape in [Shape::new(3, 4, 6), Shape::new(1, 7, 5)] {
+            let attacking = stand_in()?;
+            for searches in every_search(&attacking, shape)? {
+                let before = shaders(&attacking);
+                plan_turn(&attacking, &searches)?;
+                let used = &shaders(&attacking) - &before;
+
+                let checking = stand_in()?;
+                let step = searches.step();
+                let mut rig = Rig::unfilled(&checking, Batch::of(2));
+                _ = Trial::Step(step).prepare(&Kernels::new(&checking), &mut rig)?;
+                assert!(used.len() == 1 && used == shaders(&checking), "{step:?}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Each form meets one shape, and each technique meets them all.
+    #[test]
+    fn no_form_of_a_search_raises_a_false_alarm() -> Result<()> {
+        let kernels = Kernels::new(&Gpu::new()?);
+        let shapes =
+            [[1, 1, 1], [1, 1, 37], [1, 2, 3], [3, 7, 5], [1, 28, 28], [3, 32, 32], [3, 224, 224]];
+        for (index, [channels, height, width]) in shapes.into_iter().enumerate() {
+            let steps = steps(Shape::new(channels, height, width))?;
+            for step in steps.into_iter().skip(index).step_by(shapes.len()) {
+                let checked = check::step(&kernels, step);
+                assert!(checked.is_ok(), "{step:?}: {checked:?}");
+            }
+        }
+        Ok(())
+    }
 }

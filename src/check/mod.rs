@@ -14,9 +14,16 @@ use crate::{Error, Result};
 /// A driver that miscomputes is wrong by far more, and rounding over the largest sizes by far less.
 const STEP_TOLERANCE: f64 = 1e-3;
 
+/// Above this many values L-BFGS is tried on one image, since its history for three soon outgrows a buffer.
+const LARGE_IMAGE: usize = 100_000;
+
 /// The self-check of one step.
 pub fn step(kernels: &Kernels, step: Step) -> Result<()> {
-    let mut rig = Rig::new(kernels.gpu(), Batch::of(3).range(1, 2));
+    let batch = match step {
+        Step::Lbfgs { limits, .. } if limits.size > LARGE_IMAGE => Batch::of(1),
+        _ => Batch::of(3).range(1, 2),
+    };
+    let mut rig = Rig::new(kernels.gpu(), batch);
     let plan = Trial::Step(step).prepare(kernels, &mut rig)?;
     plan.run()?;
     let (error, labels) = (rig.error()?, plan.to_string());

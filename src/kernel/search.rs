@@ -122,6 +122,24 @@ impl Searches {
         Ok(gpu.read(&self.records)?.iter().map(status).collect())
     }
 
+    /// All that decides the text of its shader.
+    pub(crate) fn step(&self) -> Step {
+        let Terms { shape, norm, clip, .. } = self.terms;
+        let limits = Limits { size: shape.size(), norm, clip, region: self.terms.region.is_some() };
+        match &self.technique {
+            Technique::Lbfgs { aim, losses, .. } => {
+                Step::Lbfgs { limits, aim: *aim, losses: losses.len() }
+            }
+            Technique::Apgd => Step::Apgd(limits),
+            Technique::Square(random) => {
+                Step::Square { limits, shape, numbered: random.is_numbered() }
+            }
+            Technique::DeepFool => Step::DeepFool(limits),
+            Technique::CarliniWagner { .. } => Step::CarliniWagner(limits),
+            Technique::Jsma => Step::Jsma(limits),
+        }
+    }
+
     fn bind_technique(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
         let scored = |dispatch: Dispatch| dispatch.reads("scores", &self.scores, batch.values(2));
         let shape = self.terms.shape;
@@ -189,18 +207,7 @@ impl Kernels {
         let width = if matches!(technique, Technique::Jsma) { 1 } else { width_for(&[size]) };
         let plan =
             self.for_each_image(searches.bind_technique(dispatch, batch), batch, size, width);
-        let region = terms.region.is_some();
-        let step = match technique {
-            Technique::Apgd => {
-                Step::Apgd(Limits { size, norm: terms.norm, clip: terms.clip, region })
-            }
-            Technique::Square(_) => Step::Square,
-            Technique::DeepFool => Step::DeepFool,
-            Technique::Lbfgs { .. } => Step::Lbfgs { region },
-            // These have no exact answer to compare with.
-            Technique::CarliniWagner { .. } | Technique::Jsma => return plan,
-        };
-        self.checked(step, plan)
+        self.checked(searches.step(), plan)
     }
 
     /// Swaps these pairs of rows in each buffer, which has `rows` rows. No row may be in two pairs.

@@ -1,7 +1,7 @@
 //! The kernels round a network, named by what decides their shaders, so that the self-check can try
 //! the very shader that is about to be used.
 
-use super::{Kernels, Loss, Noise, Squeezer};
+use super::{Aim, Kernels, Loss, Noise, Squeezer};
 use crate::gpu::Plan;
 use crate::model::Norm;
 use crate::{Result, Shape};
@@ -40,10 +40,20 @@ pub(crate) enum Step {
         weighted: bool,
     },
     Apgd(Limits),
-    Square,
-    DeepFool,
+    /// `shape` has the size of the limits, and `numbered` is as for noise.
+    Square {
+        limits: Limits,
+        shape: Shape,
+        numbered: bool,
+    },
+    DeepFool(Limits),
+    CarliniWagner(Limits),
+    Jsma(Limits),
+    /// `losses` counts the models that it attacks: one or two.
     Lbfgs {
-        region: bool,
+        limits: Limits,
+        aim: Aim,
+        losses: usize,
     },
     Squeeze {
         shape: Shape,

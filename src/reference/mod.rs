@@ -2,8 +2,11 @@
 //! The self-check, the tests, `verify` and `bench` compare the device with it.
 
 mod layers;
+mod lbfgs;
 mod network;
 mod pointwise;
+mod search;
+mod square;
 mod squeeze;
 mod steps;
 mod training;
@@ -12,8 +15,11 @@ pub use layers::{
     average_pool, average_pool_gradient, convolve, input_gradient, max_pool, max_pool_gradient,
     weight_gradient,
 };
+pub(crate) use lbfgs::Lbfgs;
 pub use network::{Backward, Net};
 pub use pointwise::{curve, curve_gradient, rearrange, rearrange_gradient, scale, scale_gradient};
+pub(crate) use search::{Apgd, Budget, CarliniWagner, DeepFool, Jsma, Rule, Search, Turn};
+pub(crate) use square::Square;
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
 pub use steps::{
     Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random, ratio,

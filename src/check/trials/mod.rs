@@ -149,9 +149,12 @@ fn prepare_step(step: Step, kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
         Step::Divergence { classes, weighted } => {
             losses::divergence(kernels, rig, classes, weighted)
         }
-        Step::Apgd(_) | Step::Square | Step::DeepFool | Step::Lbfgs { .. } => {
-            searches::search(&kernels.exact(), rig, step)
-        }
+        Step::Apgd(limits)
+        | Step::Square { limits, .. }
+        | Step::DeepFool(limits)
+        | Step::CarliniWagner(limits)
+        | Step::Jsma(limits)
+        | Step::Lbfgs { limits, .. } => searches::search(kernels, rig, step, limits),
         Step::Adam(size) => bookkeeping::adam(kernels, rig, size),
         Step::Gather { size, bytes } => bookkeeping::gather(kernels, rig, size, bytes),
         Step::LookUp => bookkeeping::look_up(kernels, rig),

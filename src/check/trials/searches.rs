@@ -1,123 +1,253 @@
-//! The trials of the searches, on linear models whose optimum is known.
+//! The trials of the searches: a few turns, each compared with the reference.
+//!
+//! A search branches on comparisons, so if it followed its own images, f32 and f64 would part ways
+//! at the first near tie. Here every turn gets a made-up image, gradient and score instead. Images
+//! are multiples of 1/8, so both sides agree on which values touch a bound, and the scores settle
+//! every other branch by a wide margin.
 
-use crate::check::rig::Rig;
-use crate::gpu::{Buffer, Plan};
-use crate::kernel::{
-    Aim, Kernels, Limits, Objective, Output, Purpose, Scores, Searches, Step, Technique, Terms,
-    Trials,
-};
-use crate::model::{Convolution, Norm};
-use crate::{Result, Shape};
+use std::collections::HashMap;
 
-const RADIUS: f64 = 0.125;
-const LAMBDA: f64 = 0.8;
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
 
-/// The slope of a model's objective along an element.
-fn weight(model: usize, element: usize) -> f64 {
-    (((5 * element + 3 * model) % 8) as f64 - 3.5) / 4.0
-}
+use crate::Result;
+use crate::Shape;
+use crate::check::rig::{At, Kind, Rig, Tensor};
+use crate::gpu::Plan;
+use crate::kernel::{Aim, Kernels, Limits, Purpose, Searches, Step, Technique, Terms, Trials};
+use crate::model::Norm;
+use crate::reference::{self, Budget, Rule, Search, Turn};
 
-/// APGD reaches the optimum at any size. The others get a size and limits at which they do.
-fn problem(step: Step) -> (Shape, Limits, usize) {
-    let of = |shape: Shape, norm, clip, region, turns| {
-        (shape, Limits { size: shape.size(), norm, clip, region }, turns)
-    };
+/// The L∞ budget, and the most that a made-up image differs from its original in any value.
+const RADIUS: f32 = 0.25;
+const LAMBDA: f32 = 0.5;
+/// Adam's correction for bias is good to about 1e-4 of a step in f32, so the steps are short.
+const RATE: f32 = 1.0 / 32.0;
+const ROUND_STEPS: usize = 3;
+
+/// The scores of each turn's phases, or L-BFGS's loss, as multiples of the image's size. The last
+/// turn ends the search.
+fn script(step: Step) -> &'static [&'static [f64]] {
     match step {
-        Step::Apgd(limits) => (Shape::flat(limits.size), limits, 8),
-        Step::DeepFool => of(Shape::new(3, 5, 4), Norm::L2, false, false, 7),
-        Step::Lbfgs { region } => {
-            of(Shape::flat(if region { 37 } else { 784 }), Norm::L2, true, region, 6)
+        // Checkpoints that keep the step, and others that halve it and go back to the best image.
+        Step::Apgd(_) => &[&[-9.0], &[-8.0], &[-7.0], &[-8.0], &[-6.0], &[-7.0], &[-8.0], &[-9.0]],
+        // The opening pattern, a square that is dropped, one that is kept, and a success.
+        Step::Square { .. } => &[&[-3.0], &[-5.0], &[-6.0], &[-4.0], &[1.0]],
+        // A long step towards the first rival, and a short one towards the second.
+        Step::DeepFool(_) => &[&[-0.13, -1300.0], &[-30.0, -0.003], &[-0.13, -1300.0]],
+        // A round that fails, one that succeeds, and a step with the constant between theirs.
+        Step::CarliniWagner(_) => {
+            &[&[-40.0], &[-30.0], &[-20.0], &[-9.0], &[-5.0], &[1.0], &[-9.0], &[-5.0], &[-4.0]]
         }
-        _ => of(Shape::new(1, 3, 4), Norm::Linf, true, false, 900),
+        Step::Jsma(_) => &[&[-5.0; 2], &[-4.0; 2], &[-6.0; 2]],
+        // The line search refuses the third image, and the sixth meets any confidence and moves λ.
+        _ => &[&[40.0], &[32.0], &[36.0], &[24.0], &[16.0], &[0.0], &[12.0]],
     }
 }
 
-fn optimum(step: Step, limits: Limits, original: &[f64], model: usize) -> Vec<f64> {
-    let weights = (0..limits.size).map(|i| f64::from(limits.is_free(i)) * weight(model, i));
-    let squared: f64 = weights.clone().map(|it| it * it).sum();
-    let gap = limits.size as f64 - weights.clone().zip(original).map(|(w, x)| w * x).sum::<f64>();
-    let change = |w: f64| match (step, limits.norm) {
-        _ if w == 0.0 => 0.0,
-        (Step::Lbfgs { .. }, _) => -w / (2.0 * LAMBDA),
-        // Four steps of half the rest, and one that overshoots it.
-        (Step::DeepFool, _) => (15.0 + 1.02) / 16.0 * gap * w / squared,
-        (_, Norm::L2) => RADIUS * w / squared.sqrt(),
-        (_, Norm::Linf) => RADIUS * w.signum(),
-    };
-    let moved = weights.zip(original).map(|(w, x)| x + change(w));
-    moved.map(|value| if limits.clip { value.clamp(0.0, 1.0) } else { value }).collect()
+/// Makes the reference's state for one row.
+type NewRule = Box<dyn Fn(At) -> Box<dyn Rule>>;
+
+/// The technique on the device, and in the reference. L-BFGS gets its buffers turn by turn.
+fn techniques(rig: &mut Rig, step: Step) -> Result<(Technique, NewRule)> {
+    Ok(match step {
+        Step::Apgd(_) => (Technique::Apgd, Box::new(|_| Box::<reference::Apgd>::default())),
+        Step::DeepFool(_) => (Technique::DeepFool, Box::new(|_| Box::new(reference::DeepFool))),
+        Step::Jsma(_) => (Technique::Jsma, Box::new(|_| Box::new(reference::Jsma))),
+        Step::CarliniWagner(_) => (
+            Technique::CarliniWagner { rate: RATE, round_steps: ROUND_STEPS },
+            Box::new(|_| Box::new(reference::CarliniWagner::new(RATE.into(), ROUND_STEPS as u32))),
+        ),
+        Step::Lbfgs { limits, aim, .. } => {
+            // So short that λ moves by the largest factor, which is exact.
+            let distance = Aim::Distance(1e-3 * (limits.size as f32).sqrt());
+            let aim = if let Aim::Distance(_) = aim { distance } else { aim };
+            (
+                Technique::Lbfgs { aim, lambda: LAMBDA, losses: Vec::new() },
+                Box::new(move |_| Box::new(reference::Lbfgs::new(aim, LAMBDA.into()))),
+            )
+        }
+        Step::Square { shape, numbered, .. } => {
+            let first = rig.batch.first();
+            let (mut clocks, times) = rig.clocks()?;
+            let places: Vec<_> = (0..rig.batch.capacity() as u32).map(|row| 7 * row + 3).collect();
+            if numbered {
+                clocks = clocks.at_places(&rig.gpu, &places)?;
+            }
+            let new_rule = move |at: At| -> Box<dyn Rule> {
+                let clock = times[at.model];
+                let row = first + at.image;
+                let place = if numbered { places[row] } else { clock.position + row as u32 };
+                Box::new(reference::Square::new(shape, clock, Purpose::Start, place))
+            };
+            (Technique::Square(clocks.random(Purpose::Start)), Box::new(new_rule))
+        }
+        _ => unreachable!("{step:?} is no search"),
+    })
 }
 
-/// Runs a whole search, which should end at the optimum.
-pub(super) fn search(kernels: &Kernels, rig: &mut Rig, step: Step) -> Result<Plan> {
-    let (batch, gpu, (shape, limits, turns)) = (rig.batch, rig.gpu.clone(), problem(step));
+fn terms(rig: &Rig, step: Step, limits: Limits) -> Result<Terms> {
     let Limits { size, norm, clip, .. } = limits;
-    let has_budget = matches!(step, Step::Apgd(_) | Step::Square);
-    // An L2 ball's optimum has no closed form where a bound cuts it.
-    let range = if has_budget && norm == Norm::L2 { [0.25, 0.75] } else { [0.0, 1.0] };
-    let originals = rig.floats(batch, size, range)?;
-    let images = rig.computed(size, |at, i| originals.at(at)[i])?;
-    let gradient = rig.computed(size, |at, i| weight(at.model, i))?;
-    rig.expect(&images, |at| optimum(step, limits, originals.at(at), at.model));
-
-    let losses = gpu.zeros(batch.values(1))?;
-    let technique = match step {
-        Step::Lbfgs { .. } => Technique::Lbfgs {
-            aim: Aim::Lambda,
-            lambda: LAMBDA as f32,
-            losses: vec![losses.clone()],
-        },
-        Step::Apgd(_) => Technique::Apgd,
-        Step::DeepFool => Technique::DeepFool,
-        _ => Technique::Square(rig.clocks()?.0.random(Purpose::Start)),
+    // Made-up images overrun this L2 budget, so the last projection has work to do.
+    let radius = if norm == Norm::L2 { 0.5 * RADIUS * (size as f32).sqrt() } else { RADIUS };
+    let terms = Terms {
+        shape: Shape::flat(size),
+        norm,
+        radius: Some(radius),
+        clip,
+        region: limits.upload_region(&rig.gpu)?,
+        turns: script(step).len(),
+        enough: 0.0,
+        persists: false,
     };
-    let (radius, region) = (has_budget.then_some(RADIUS as f32), limits.upload_region(&gpu)?);
-    let terms = Terms { shape, norm, radius, clip, region, turns, enough: 0.0, persists: false };
-    let searches = Searches::new(&gpu, batch, technique, terms)?;
-    let evaluation = if let Step::Lbfgs { .. } = step {
-        let column: Vec<_> =
-            (0..batch.models() * size).map(|i| weight(i / size, i % size) as f32).collect();
-        kernels.convolve(
-            &Convolution::matmul(size, 1),
-            batch,
-            &images.buffer,
-            &gpu.upload(&column)?,
-            &Output::plain(&losses),
-        )?
-    } else {
-        score(kernels, rig, &images.buffer, &searches)?
-    };
-    let trials = Trials {
-        originals: &originals.buffer,
-        images: &images.buffer,
-        gradient: &gradient.buffer,
-        phase: (0, 1),
-    };
-    Ok(evaluation.then(kernels.advance(batch, &searches, trials)?).repeated(turns))
+    let Step::Square { shape, .. } = step else { return Ok(terms) };
+    // Square takes the root of the L2 budget that is left, so some must be. With 45 turns its
+    // squares have a tenth of the image's area, whose root never lies halfway between two sides.
+    let radius = if norm == Norm::L2 { 2.0 * radius } else { radius };
+    Ok(Terms { shape, radius: Some(radius), turns: 45, ..terms })
 }
 
-/// Class 0's logit is zero, and class 1's is the weights' product with the image, less its size.
-fn score(kernels: &Kernels, rig: &Rig, images: &Buffer, searches: &Searches) -> Result<Plan> {
-    let (batch, gpu, size) = (rig.batch, &rig.gpu, searches.terms.shape.size());
-    let of_model = |model| {
-        (0..size).flat_map(move |i| [0.0, weight(model, i) as f32]).chain([0.0, -(size as f32)])
+/// For each image, the values that `value` draws for its elements.
+fn drawn(
+    rig: &mut Rig,
+    size: usize,
+    value: impl Fn(&mut ChaCha8Rng, At, usize) -> f64,
+) -> Result<Tensor> {
+    let mut elements = (0..size).cycle();
+    rig.filled(Kind::Float, rig.batch, size, |random, at| {
+        value(random, at, elements.next().unwrap_or_default())
+    })
+}
+
+/// An odd multiple of 1/64, which no multiple of an image's change cancels.
+fn slope(random: &mut ChaCha8Rng) -> f64 {
+    let magnitude = f64::from(2 * random.random_range(8..32) + 1) / 64.0;
+    if random.random() { magnitude } else { -magnitude }
+}
+
+/// What a search's made-up turns are drawn from.
+struct Problem {
+    step: Step,
+    limits: Limits,
+    originals: Tensor,
+    /// The gradient at the originals.
+    slopes: Tensor,
+}
+
+impl Problem {
+    fn new(rig: &mut Rig, step: Step, limits: Limits) -> Result<Self> {
+        let eighths = |random: &mut ChaCha8Rng, _, _| f64::from(random.random_range(0..=8)) / 8.0;
+        let originals = drawn(rig, limits.size, eighths)?;
+        let slopes = drawn(rig, limits.size, |random, _, _| slope(random))?;
+        Ok(Self { step, limits, originals, slopes })
+    }
+
+    fn images(&self, rig: &mut Rig, turn: usize) -> Result<Tensor> {
+        let Limits { size, norm, clip, .. } = self.limits;
+        let changes = |i: usize| match self.step {
+            // JSMA chooses among the values that haven't changed.
+            Step::Jsma(_) => i % 4 == turn % 4,
+            // A square of one pixel could cancel the change there, and leave only rounding to scale up.
+            Step::Square { shape, .. } => norm == Norm::Linf || shape.height.min(shape.width) > 1,
+            _ => true,
+        };
+        drawn(rig, size, |random, at, i| {
+            let eighths =
+                if self.limits.is_free(i) && changes(i) { random.random_range(-2..=2) } else { 0 };
+            let value = self.originals.at(at)[i] + f64::from(eighths) / 8.0;
+            if clip { value.clamp(0.0, 1.0) } else { value }
+        })
+    }
+
+    fn gradient(
+        &self,
+        rig: &mut Rig,
+        images: &Tensor,
+        turn: usize,
+        phase: usize,
+    ) -> Result<Tensor> {
+        let size = self.limits.size;
+        drawn(rig, size, |random, at, i| match self.step {
+            // A convex loss, so that no curvature is near zero.
+            Step::Lbfgs { .. } => {
+                let change = images.at(at)[i] - self.originals.at(at)[i];
+                self.slopes.at(at)[i] + (1 + i % 3) as f64 * change
+            }
+            // Values move by 1 to 8 eighths, so with these divisors no two gain alike. On odd turns
+            // the second phase opposes the first.
+            Step::Jsma(_) => {
+                let rank = (i + (1 + turn + at.image) * size / 5) % size;
+                let share = [1.0, [0.5, -0.5][turn % 2]][phase];
+                share * self.slopes.at(at)[i].signum() / (8 * rank + 1) as f64
+            }
+            _ => slope(random),
+        })
+    }
+
+    /// A tensor for each of a turn's phases, or for each of L-BFGS's losses.
+    fn scores(&self, rig: &mut Rig, line: &[f64]) -> Result<Vec<Tensor>> {
+        let size = self.limits.size as f64;
+        match self.step {
+            Step::Lbfgs { losses, .. } => {
+                (1..=losses).map(|n| rig.computed(1, |_, _| n as f64 * line[0] * size)).collect()
+            }
+            _ => line.iter().map(|score| rig.computed(2, |_, _| score * size)).collect(),
+        }
+    }
+}
+
+/// Runs the search's script, and then one turn more, which must change nothing.
+pub(super) fn search(kernels: &Kernels, rig: &mut Rig, step: Step, limits: Limits) -> Result<Plan> {
+    let problem = Problem::new(rig, step, limits)?;
+    let (technique, new_rule) = techniques(rig, step)?;
+    let terms = terms(rig, step, limits)?;
+    let mut searches = Searches::new(&rig.gpu, rig.batch, technique, terms.clone())?;
+    let region: Vec<_> = (0..limits.size).map(|i| limits.is_free(i)).collect();
+    let new_row = |at| {
+        let budget = Budget {
+            original: problem.originals.at(at),
+            region: &region,
+            radius: terms.radius.unwrap_or_default().into(),
+            norm: limits.norm,
+            clip: limits.clip,
+        };
+        (Search::new(budget, terms.turns), new_rule(at))
     };
-    let parameters = gpu.upload(&(0..batch.models()).flat_map(of_model).collect::<Vec<_>>())?;
-    let (logits, labels) = (&gpu.zeros(batch.values(2))?, &gpu.zeros(batch.values(1))?);
-    let forward = kernels.convolve(
-        &Convolution::dense(size, 2),
-        batch,
-        images,
-        &parameters,
-        &Output::plain(logits),
-    )?;
-    let scores = Scores { classes: 2, logits, labels };
-    Ok(forward.then(kernels.objective(
-        Objective::Margin,
-        false,
-        batch,
-        scores,
-        &searches.scores,
-        None,
-    )?))
+
+    let mut rows = HashMap::<_, (Search, _)>::new();
+    let mut plan = Plan::new(&rig.gpu);
+    for (turn, line) in script(step).iter().chain(script(step).last()).enumerate() {
+        let images = problem.images(rig, turn)?;
+        let scores = problem.scores(rig, line)?;
+        let gradients: Vec<_> = (0..line.len())
+            .map(|phase| problem.gradient(rig, &images, turn, phase))
+            .collect::<Result<_>>()?;
+        if let Technique::Lbfgs { losses, .. } = &mut searches.technique {
+            *losses = scores.iter().map(|it| it.buffer.clone()).collect();
+            let is_over = |at: At| rows.get(&(at.model, at.image)).is_some_and(|it| it.0.finished);
+            for loss in &scores {
+                rig.expect(loss, |at| if is_over(at) { loss.at(at).to_vec() } else { vec![0.0] });
+            }
+        }
+        rig.expect(&images, |at| {
+            let (search, rule) = rows.entry((at.model, at.image)).or_insert_with(|| new_row(at));
+            let turn = Turn {
+                image: images.at(at),
+                scores: scores.iter().map(|it| it.at(at)[0]).collect(),
+                gradients: gradients.iter().map(|it| it.at(at)).collect(),
+            };
+            search.advance(rule.as_mut(), &turn)
+        });
+        for (phase, gradient) in gradients.iter().enumerate() {
+            searches.scores = scores[phase].buffer.clone();
+            let trials = Trials {
+                originals: &problem.originals.buffer,
+                images: &images.buffer,
+                gradient: &gradient.buffer,
+                phase: (phase, line.len()),
+            };
+            plan.append(kernels.advance(rig.batch, &searches, trials)?);
+        }
+    }
+    Ok(plan)
 }
