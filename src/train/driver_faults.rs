@@ -30,25 +30,23 @@ fn train_and_grade(kernels: &Kernels) -> Result<(Model, Grades)> {
     Ok((model, grades))
 }
 
-/// Makes the fault strike at each of its chances in turn, and returns each run's message.
-fn strike_everywhere(fault: Fault, prepare: fn(&Gpu) -> Kernels) -> Result<Vec<String>> {
+/// Makes the fault strike `work` at each of its chances in turn, and returns each run's message.
+fn strike_everywhere<T>(fault: Fault, work: impl Fn(&Kernels) -> Result<T>) -> Result<Vec<String>> {
     let sound = Gpu::with_fault(fault, 0..0)?;
-    train_and_grade(&prepare(&sound))?;
-    assert!(sound.fault_chances() > 10);
-    let run = |chance: usize| match train_and_grade(&prepare(&Gpu::with_fault(
-        fault,
-        chance..chance + 1,
-    )?)) {
-        Err(Error::Device(message)) => Ok(message),
-        other => panic!("{fault:?} at chance {chance} gave {:?}", other.map(|_| "a result")),
-    };
+    work(&Kernels::new(&sound))?;
+    let run =
+        |chance: usize| match work(&Kernels::new(&Gpu::with_fault(fault, chance..chance + 1)?)) {
+            Err(Error::Device(message)) => Ok(message),
+            other => panic!("{fault:?} at chance {chance} gave {:?}", other.map(|_| "a result")),
+        };
     (0..sound.fault_chances()).map(run).collect()
 }
 
 #[test]
 fn any_dropped_submission_or_upload_is_an_error() -> Result<()> {
     for fault in [Fault::LostCommands, Fault::LostUploads] {
-        let messages = strike_everywhere(fault, |gpu| Kernels::new(gpu).without_self_check())?;
+        let messages = strike_everywhere(fault, |it| train_and_grade(&it.without_self_check()))?;
+        assert!(messages.len() > 10);
         assert!(messages.iter().all(|message| message.contains("dropped work")), "{messages:?}");
     }
     Ok(())
@@ -57,8 +55,32 @@ fn any_dropped_submission_or_upload_is_an_error() -> Result<()> {
 #[test]
 fn any_miscompiled_shader_is_an_error_that_names_the_adapter() -> Result<()> {
     let name = Gpu::new()?.adapter().name.clone();
-    let messages = strike_everywhere(Fault::Miscompiled, Kernels::new)?;
+    let messages = strike_everywhere(Fault::Miscompiled, train_and_grade)?;
+    assert!(messages.len() > 10);
     assert!(messages.iter().all(|message| message.contains(&name)), "{messages:?}");
+    Ok(())
+}
+
+#[test]
+fn a_miscompiled_search_stops_every_attack_that_uses_it() -> Result<()> {
+    let (model, _) = train_and_grade(&Kernels::new(&Gpu::new()?))?;
+    let data = Dataset::sample(Split::Train)?.first(4)?;
+    for (attack, kernel) in [
+        (Attack::Apgd, "`apgd`"),
+        (Attack::ApgdT, "`apgd`"),
+        (Attack::Square, "`square`"),
+        (Attack::Lbfgs, "`l-bfgs`"),
+        (Attack::Deepfool, "`deepfool`"),
+        (Attack::Cw, "`carlini-wagner`"),
+        (Attack::Jsma, "`jsma`"),
+    ] {
+        let grading =
+            Grading { attacks: vec![attack], steps: Some(2), epsilon: 0.01, ..Grading::default() };
+        let messages = strike_everywhere(Fault::Miscompiled, |kernels| {
+            evaluate(&Network::new(kernels, &model)?, &data, &grading, &mut |_| {})
+        })?;
+        assert!(messages.iter().any(|it| it.contains(kernel)), "{attack:?}: {messages:?}");
+    }
     Ok(())
 }
 
