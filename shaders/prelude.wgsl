@@ -30,6 +30,9 @@ var<private> model: u32;
 fn enter(workgroup: vec3u) -> u32 {
     args = uniforms;
     model = workgroup.z;
+{% if randomized is defined %}
+    clock = clocks[model];
+{% endif %}
     return workgroup.y * uniforms.grid_width + workgroup.x;
 }
 

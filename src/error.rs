@@ -42,7 +42,7 @@ pub enum Error {
         path: PathBuf,
         /// Why, such as [`ErrorKind::NotFound`].
         kind: ErrorKind,
-        /// The same in words.
+        /// The cause in words.
         cause: String,
     },
     /// What a file or folder holds is damaged, ambiguous or not what is needed.

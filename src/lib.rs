@@ -35,7 +35,9 @@ pub mod evaluate;
 #[doc(hidden)]
 pub mod file;
 pub mod gpu;
+pub mod graph;
 pub mod kernel;
+mod lower;
 pub mod model;
 pub mod network;
 mod progress;

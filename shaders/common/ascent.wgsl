@@ -2,7 +2,7 @@
 
 {{ bind.gradient }} gradient: array<Values>;
 {{ bind.step_sizes }} step_sizes: array<f32>;
-{% if "margins" in bind %}
+{% if stops %}
 {{ bind.margins }} margins: array<f32>;
 {% endif %}
 
@@ -11,7 +11,7 @@ fn probe_for(image: u32) -> u32 {
 }
 
 fn step_size(image: u32) -> f32 {
-{% if "margins" in bind %}
+{% if stops %}
     // An image that already fools the model stays, so a later step can't undo the success.
     return select(step_sizes[model], 0.0, args.sense * margins[slot(probe_for(image))] > args.enough);
 {% else %}

@@ -3,7 +3,7 @@
 
 {{ bind.originals }} originals: array<Values>;
 {{ bind.images }} images: array<Values>;
-{% if "region" in bind %}
+{% if confined %}
 {{ bind.region }} region: array<Values>;
 {% endif %}
 
@@ -16,7 +16,7 @@ struct Bounds {
 
 fn bounds(item: u32) -> Bounds {
     let original = originals[start + item];
-    let reach = {{ "1e9" if euclidean else "radius" }}{{ " * region[item]" if "region" in bind else "" }};
+    let reach = {{ "1e9" if euclidean else "radius" }}{{ " * region[item]" if confined else "" }};
 {% if clip %}
     // An original outside [0, 1] may stay where it is.
     return Bounds(max(original - reach, min(original, Values())), min(original + reach, max(original, Values(1.0))));

@@ -21,15 +21,17 @@ fn absorb(key: u32, word: u32) -> u32 {
 {{ bind.places }} places: array<u32>;
 {% endif %}
 
-fn random_key(image: u32) -> u32 {
-    let clock = clocks[model];
+// `enter` loads it, once for all of an invocation's numbers.
+var<private> clock: Clock;
+
+fn random_key(purpose: u32, image: u32) -> u32 {
     var key = absorb(absorb(0u, clock.seed.x), clock.seed.y);
-    key = absorb(absorb(key, args.purpose), clock.step);
+    key = absorb(absorb(key, purpose), clock.step);
     return absorb(key, {{ "places[args.first + image]" if numbered else "clock.position + args.first + image" }});
 }
 
 // Uniform in [0, 1), for the WIDTH elements from `element` on.
-fn random(image: u32, element: u32) -> Values {
-    let bits = scramble_each(scramble_each(element + OFFSETS) ^ Words(random_key(image)));
-    return Values(bits >> Words(8u)) * (1.0 / 16777216.0);
+fn random(purpose: u32, image: u32, element: u32) -> Values {
+    let bits = scramble_each(scramble_each(element + OFFSETS) ^ Words(random_key(purpose, image)));
+    return to_values(bits >> Words(8u)) * (1.0 / 16777216.0);
 }

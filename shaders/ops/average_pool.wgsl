@@ -1,7 +1,7 @@
 // Average pooling with any window. Backward, `input` is the output's gradient.
 {% include "schedules/each.wgsl" %}
 {% include "common/window.wgsl" %}
-{% include "common/rule.wgsl" %}
+{% include "common/epilogue.wgsl" %}
 
 {{ bind.input }} input: array<Values>;
 
@@ -20,7 +20,7 @@ fn divisor(output_point: vec2u) -> f32 {
 
 fn work(image: u32, element: u32) {
     var sum = Values();
-{% if "output" in bind %}
+{% if not backward %}
     let point = point_at(element / CHANNELS, OUT_WIDTH);
     for (var tap = 0u; tap < TAPS; tap++) {
         let pixel = pixel_under(point, tap);
@@ -28,7 +28,7 @@ fn work(image: u32, element: u32) {
             sum += input[((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH];
         }
     }
-    emit(image, element, sum / divisor(point), Words());
+    emit(image, element, sum / divisor(point));
 {% else %}
     for (var n = 0u; n < REACHING_TAPS; n++) {
         let pixel = reaching_tap(point_at(element / CHANNELS, IN_WIDTH), n).y;
@@ -37,6 +37,6 @@ fn work(image: u32, element: u32) {
             sum += input[index] / divisor(point_at(pixel, OUT_WIDTH));
         }
     }
-    send_back(image, element, sum);
+    emit(image, element, sum);
 {% endif %}
 }

@@ -1,9 +1,9 @@
 // KL(p ‖ q) for TRADES, where q is an image's softmax and p that of its clean twin.
 {% include "schedules/each.wgsl" %}
-{% include "common/rule.wgsl" %}
 
+{{ bind.gradient }} gradient: array<f32>;
 {{ bind.logits }} logits: array<f32>;
-{% if "losses" in bind %}
+{% if weighted %}
 {{ bind.weights }} weights: array<f32>;
 {{ bind.losses }} losses: array<f32>;
 {% endif %}
@@ -25,7 +25,7 @@ fn work(image: u32, unused: u32) {
     }
     let normaliser = top + log(sums);
 
-{% if "losses" in bind %}
+{% if weighted %}
     var divergence = 0.0;
     for (var i = 0u; i < CLASSES; i++) {
         let logs = pair(rows, i) - normaliser;
@@ -35,8 +35,8 @@ fn work(image: u32, unused: u32) {
     losses[slot(image)] += weight * divergence;
     for (var i = 0u; i < CLASSES; i++) {
         let logs = pair(rows, i) - normaliser;
-        send_back(image, i, weight * (exp(logs.y) - exp(logs.x)));
-        send_back(twin, i, weight * exp(logs.x) * (logs.x - logs.y - divergence));
+        gradient[rows.y * CLASSES + i] += weight * (exp(logs.y) - exp(logs.x));
+        gradient[rows.x * CLASSES + i] += weight * exp(logs.x) * (logs.x - logs.y - divergence);
     }
 {% else %}
     // An attack needs only the direction, so it is scaled up to where it can't vanish in f16.
@@ -47,7 +47,7 @@ fn work(image: u32, unused: u32) {
     }
     for (var i = 0u; i < CLASSES; i++) {
         let odds = exp(pair(rows, i) - normaliser);
-        send_back(image, i, (odds.y - odds.x) / largest);
+        gradient[rows.y * CLASSES + i] = (odds.y - odds.x) / largest;
     }
 {% endif %}
 }

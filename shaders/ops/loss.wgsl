@@ -4,9 +4,9 @@
 // the sum of the other probabilities, which stays exact where p − 1 would round to zero.
 {% include "schedules/each.wgsl" %}
 {% include "common/logits.wgsl" %}
-{% include "common/rule.wgsl" %}
 
-{% if "losses" in bind %}
+{{ bind.gradient }} gradient: array<f32>;
+{% if loss != "margin" %}
 {{ bind.weights }} weights: array<f32>;
 {{ bind.losses }} losses: array<f32>;
 {% else %}
@@ -15,10 +15,10 @@
 
 fn work(image: u32, unused: u32) {
     let it = standing_of(image);
-{% if "losses" in bind and odds %}
+{% if loss == "log-odds" %}
     let scale = weights[slot(image)];
     losses[slot(image)] += scale * log_odds(it);
-{% elif "losses" in bind %}
+{% elif loss == "cross-entropy" %}
     let top = max(it.own, it.rival);
     let wrong = it.others * exp(it.rival - top);
     let total = wrong + exp(it.own - top);
@@ -32,6 +32,6 @@ fn work(image: u32, unused: u32) {
     let scale = 1.0;
 {% endif %}
     for (var i = 0u; i < CLASSES; i++) {
-        send_back(image, i, scale * log_odds_slope(it, i));
+        gradient[it.start + i] = scale * log_odds_slope(it, i);
     }
 }

@@ -1,31 +1,14 @@
-// Max-pooling with any window. A winner is the tap that held the maximum, the first in a tie.
+// Max-pooling with any window. The argmax is the tap that held the maximum, the first in a tie.
+// Backward, `input` is the output's gradient.
 {% include "schedules/each.wgsl" %}
 {% include "common/window.wgsl" %}
-{% include "common/rule.wgsl" %}
+{% include "common/epilogue.wgsl" %}
+{% from "common/bits.wgsl" import loadable %}
 
-{{ bind.winners }} winners: array<Words>;
-
-{% if "output" in bind %}
 {{ bind.input }} input: array<Values>;
 
-fn work(image: u32, element: u32) {
-    let point = point_at(element / CHANNELS, OUT_WIDTH);
-    var largest = Values(-3.4028234e38);
-    var winner = Words(ABSENT);
-    for (var tap = 0u; tap < TAPS; tap++) {
-        let pixel = pixel_under(point, tap);
-        if pixel != ABSENT {
-            let value = input[((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH];
-            winner = select(winner, Words(tap), value > largest);
-            largest = select(largest, value, value > largest);
-        }
-    }
-    winners[own_index(image, element)] = winner;
-    emit(image, element, largest, Words());
-}
-{% else %}
-{{ bind.output_gradient }} output_gradient: array<Values>;
-
+{% if backward %}
+{{ loadable("argmax", OUT_HEIGHT * OUT_WIDTH * CHANNELS, ARGMAX_BITS) }}
 // Each input gathers from the windows that it won, so overlapping windows need no atomics.
 fn work(image: u32, element: u32) {
     let point = point_at(element / CHANNELS, IN_WIDTH);
@@ -35,10 +18,26 @@ fn work(image: u32, element: u32) {
         let tap = reach.x;
         let pixel = reach.y;
         if pixel != ABSENT {
-            let index = ((slot(image) * OUT_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH;
-            sum += select(Values(), output_gradient[index], winners[index] == Words(tap));
+            let output = pixel * CHANNELS + element % CHANNELS;
+            let gradient = input[(slot(image) * OUT_PIXELS * CHANNELS + output) / WIDTH];
+            sum += select(Values(), gradient, load_argmax(image, output) == Values(f32(tap)));
         }
     }
-    send_back(image, element, sum);
+    emit(image, element, sum);
+}
+{% else %}
+fn work(image: u32, element: u32) {
+    let point = point_at(element / CHANNELS, OUT_WIDTH);
+    var largest = Values(-3.4028234e38);
+    var argmax = Values();
+    for (var tap = 0u; tap < TAPS; tap++) {
+        let pixel = pixel_under(point, tap);
+        if pixel != ABSENT {
+            let value = input[((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH];
+            argmax = select(argmax, Values(f32(tap)), value > largest);
+            largest = select(largest, value, value > largest);
+        }
+    }
+    run_epilogue(image, element, largest, argmax);
 }
 {% endif %}

@@ -2,12 +2,12 @@
 // `args.sense` turns it round where the label is a target.
 {% include "schedules/each.wgsl" %}
 {% include "common/logits.wgsl" %}
-{% if "sink" in bind %}
-{% include "common/rule.wgsl" %}
+{% if differentiates %}
+{{ bind.gradient }} gradient: array<f32>;
 {% endif %}
 
 {{ bind.scores }} scores: array<vec2f>;
-{% if "rivals" in bind %}
+{% if has_rival %}
 {{ bind.rivals }} rivals: array<u32>;
 {% endif %}
 
@@ -27,7 +27,7 @@ fn leaders(start: u32) -> vec4u {
 
 fn work(image: u32, unused: u32) {
     let it = standing_of(image);
-{% if "rivals" in bind %}
+{% if has_rival %}
     let rival = min(rivals[slot(image) * args.rivals + args.rival], CLASSES - 1u);
 {% else %}
     let rival = it.rival_class;
@@ -50,9 +50,9 @@ fn work(image: u32, unused: u32) {
 {% endif %}
 
     scores[slot(image)] = args.sense * vec2(value, it.rival - it.own);
-{% if "sink" in bind %}
+{% if differentiates %}
     for (var i = 0u; i < CLASSES; i++) {
-        send_back(image, i, args.sense * ({{ slope }}));
+        gradient[it.start + i] = args.sense * ({{ slope }});
     }
 {% endif %}
 }

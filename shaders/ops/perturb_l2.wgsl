@@ -3,7 +3,7 @@
 
 {{ bind.radii }} radii: array<f32>;
 
-{% if "gradient" in bind %}
+{% if ascends %}
 {% include "common/step_up.wgsl" %}
 {% include "common/ascent.wgsl" %}
 
@@ -24,7 +24,7 @@ fn work(image: u32) {
 fn work(image: u32) {
     radius = radii[model];
     {{ each_item }} {
-        let offset = 2.0 * random(image, item * WIDTH) - 1.0;
+        let offset = 2.0 * random(args.purpose, image, item * WIDTH) - 1.0;
         images[start + item] = boxed(item, originals[start + item] + radius * offset);
     }
     draw_in();

@@ -2,7 +2,7 @@
 //
 // Rounding has no useful gradient, so an attack on it uses `soft` steps instead.
 {% include "schedules/each.wgsl" %}
-{% include "common/rule.wgsl" %}
+{% include "common/epilogue.wgsl" %}
 
 {{ bind.input }} input: array<f32>;
 
@@ -52,12 +52,12 @@ fn median_source(image: u32, element: u32) -> u32 {
 }
 {% endif %}
 
-{% if "output" in bind %}
+{% if not backward %}
 fn work(image: u32, element: u32) {
 {% if STEPS %}
-    emit(image, element, rounded(input[own_index(image, element)]).x, 0u);
+    emit(image, element, rounded(input[own_index(image, element)]).x);
 {% else %}
-    emit(image, element, input[own_index(image, median_source(image, element))], 0u);
+    emit(image, element, input[own_index(image, median_source(image, element))]);
 {% endif %}
 }
 {% else %}
@@ -66,7 +66,7 @@ fn work(image: u32, element: u32) {
 fn work(image: u32, element: u32) {
     let index = own_index(image, element);
 {% if STEPS %}
-    send_back(image, element, output_gradient[index] * rounded(input[index]).y);
+    emit(image, element, output_gradient[index] * rounded(input[index]).y);
 {% else %}
     var sum = 0.0;
     for (var tap = 0u; tap < 9u; tap++) {
@@ -76,7 +76,7 @@ fn work(image: u32, element: u32) {
             sum += output_gradient[own_index(image, other)];
         }
     }
-    send_back(image, element, sum);
+    emit(image, element, sum);
 {% endif %}
 }
 {% endif %}

@@ -1,10 +1,10 @@
 // For software adapters, when the result has at most four rows, as a dense layer's has on one image.
-// The lanes lie along the columns, so none is idle, and each loads its own part of B.
+// The lanes lie along the columns, so none is idle, and each loads its own share of B.
 
 @compute @workgroup_size(INVOCATIONS)
 fn main({{ builtins }}) {
     let tile = tile_for(enter(workgroup));
-    if tile.part >= uniforms.parts {
+    if tile.split >= uniforms.splits {
         return;
     }
 {% for c in range(BLOCKS_ACROSS) %}

@@ -40,7 +40,7 @@ fn source_{{ operand.name }}(n: u32) -> vec2u {
 fn main({{ builtins }}) {
     let invocation = local_index;
     let tile = tile_for(enter(workgroup));
-    if tile.part >= uniforms.parts {
+    if tile.split >= uniforms.splits {
         return;
     }
 {% block start %}{% endblock %}

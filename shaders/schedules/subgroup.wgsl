@@ -13,7 +13,7 @@
 fn main({{ builtins }}) {
     let lane = local_index;
     let tile = tile_for(enter(workgroup));
-    if tile.part >= uniforms.parts {
+    if tile.split >= uniforms.splits {
         return;
     }
     candidate = lane % 4u;
@@ -73,7 +73,7 @@ fn main({{ builtins }}) {
 {% endif %}
     }
 
-    // A loop, because a copy of the output rule for every block takes seconds to compile.
+    // A loop, because a copy of the epilogue for every block takes seconds to compile.
     var blocks = array(
 {% for r in range(BLOCKS_DOWN) %}
         {% for c in range(BLOCKS_ACROSS) %}sums_{{ r }}_{{ c }}, {% endfor %}

@@ -153,7 +153,7 @@ fn advance(row: u32) {
     // The first query is the original, which the opening pattern always replaces.
     judge(margin > args.enough, select(margin, -3.4e38, first));
     finish_if(margin > args.stop_at);
-    key = absorb(random_key(record.image), record.turns);
+    key = absorb(random_key(args.purpose, record.image), record.turns);
     if all_agree(first) {
         begin();
     } else {

@@ -1,7 +1,4 @@
 // output[pixel][channel] = Σ patch[pixel][weight row] · weights[weight row][channel]
-{% include "common/rule.wgsl" %}
-
-{{ bind.biases }} biases: array<Values>;
 
 const COLUMNS = GROUP_OUTPUTS;
 
@@ -24,24 +21,44 @@ fn b_index(column: u32, k: u32) -> u32 {
     return parameter_index(k, column);
 }
 
-// The dispatch that adds a split sum's parts has no operands, and reads the parameters itself.
+{% if stores %}
+{% include "common/epilogue.wgsl" %}
+
+{% if not multiplies %}
+// The dispatch that adds the splits of a sum has no operands, and reads the bias itself.
+{{ bind.parameters }} parameters: array<Values>;
+{% endif %}
+
 fn bias_for(column: u32) -> Values {
     let index = parameter_index(WEIGHT_ROWS, column);
-    return {{ "Values()" if not BIAS_ROWS else "read_b(index)" if "b" in bind else "biases[index / WIDTH]" }};
+{% if not BIAS_ROWS %}
+    return Values();
+{% elif not multiplies %}
+    return parameters[index / WIDTH];
+{% else %}
+    return read_b(index){{ "[index % 4u]" if B_RUN > WIDTH else "" }};
+{% endif %}
 }
 
 fn store_strip(row: u32, column: u32, sums: Strip) {
     let bias = bias_for(column);
     let channel = group * GROUP_OUTPUTS + column;
 {% if pool %}
-    let window = Strip(sums[0] + bias, sums[1] + bias, sums[2] + bias, sums[3] + bias);
-    emit_largest(row / OUT_PIXELS, row % OUT_PIXELS / 4u * OUT_CHANNELS + channel, window);
+    var largest = sums[0] + bias;
+    var argmax = Values();
+{% for tap in range(1, 4) %}
+    // A tie stays with the earlier tap.
+    argmax = select(argmax, Values({{ tap }}.0), sums[{{ tap }}] + bias > largest);
+    largest = select(largest, sums[{{ tap }}] + bias, sums[{{ tap }}] + bias > largest);
+{% endfor %}
+    run_epilogue(row / OUT_PIXELS, row % OUT_PIXELS / 4u * OUT_CHANNELS + channel, largest, argmax);
 {% else %}
 {% for i in range(4) %}
     if row + {{ i }}u < args.rows {
         let pixel = row + {{ i }}u;
-        emit(pixel / OUT_PIXELS, pixel % OUT_PIXELS * OUT_CHANNELS + channel, sums[{{ i }}] + bias, Words());
+        emit(pixel / OUT_PIXELS, pixel % OUT_PIXELS * OUT_CHANNELS + channel, sums[{{ i }}] + bias);
     }
 {% endfor %}
 {% endif %}
 }
+{% endif %}

@@ -1,6 +1,5 @@
 // input gradient[pixel][channel] = Σ output gradient[pixel over it][k] · weights[tap, channel][k],
 // over every tap and output channel.
-{% include "common/rule.wgsl" %}
 
 const COLUMNS = GROUP_INPUTS;
 
@@ -17,12 +16,16 @@ fn b_index(column: u32, k: u32) -> u32 {
     return parameter_index(k / GROUP_OUTPUTS * GROUP_INPUTS + column, k % GROUP_OUTPUTS);
 }
 
+{% if stores %}
+{% include "common/epilogue.wgsl" %}
+
 fn store_strip(row: u32, column: u32, sums: Strip) {
     let channel = group * GROUP_INPUTS + column;
 {% for i in range(4) %}
     if row + {{ i }}u < args.rows {
         let pixel = row + {{ i }}u;
-        send_back(pixel / IN_PIXELS, pixel % IN_PIXELS * IN_CHANNELS + channel, sums[{{ i }}]);
+        emit(pixel / IN_PIXELS, pixel % IN_PIXELS * IN_CHANNELS + channel, sums[{{ i }}]);
     }
 {% endfor %}
 }
+{% endif %}

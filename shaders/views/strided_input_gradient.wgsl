@@ -1,6 +1,5 @@
 // The input gradient behind a stride, where most taps never lie over a given pixel. A row is a square
 // of TAP_STEP pixels, which the same windows reach, and a column is one channel of one of them.
-{% include "common/rule.wgsl" %}
 
 const COLUMNS = TAP_STEP.x * TAP_STEP.y * GROUP_INPUTS;
 // The squares start this far outside the image, so that their corners lie under the first tap.
@@ -36,6 +35,9 @@ fn b_index(column: u32, k: u32) -> u32 {
     return select(ABSENT, index, all(tap < vec2(WINDOW_HEIGHT, WINDOW_WIDTH)));
 }
 
+{% if stores %}
+{% include "common/epilogue.wgsl" %}
+
 fn store_strip(row: u32, column: u32, sums: Strip) {
     let channel = group * GROUP_INPUTS + column % GROUP_INPUTS;
 {% for i in range(4) %}
@@ -43,8 +45,9 @@ fn store_strip(row: u32, column: u32, sums: Strip) {
         let square = row + {{ i }}u;
         let point = corner(square) + place_of(column);
         if (square < args.rows) & all(point < IN_EXTENT) {
-            send_back(square / ALL_SQUARES, (point.x * IN_WIDTH + point.y) * IN_CHANNELS + channel, sums[{{ i }}]);
+            emit(square / ALL_SQUARES, (point.x * IN_WIDTH + point.y) * IN_CHANNELS + channel, sums[{{ i }}]);
         }
     }
 {% endfor %}
 }
+{% endif %}

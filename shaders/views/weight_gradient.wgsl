@@ -1,8 +1,6 @@
 // gradient[weight row][channel] = Σ patch[pixel][weight row] · output gradient[pixel][channel],
 // over every pixel of the batch. A row of ones after the patch gives the bias's gradient.
 
-{{ bind.parameter_gradient }} parameter_gradient: array<Values>;
-
 const COLUMNS = GROUP_OUTPUTS;
 
 fn depth(images: u32) -> u32 {
@@ -18,6 +16,9 @@ fn b_index(column: u32, k: u32) -> u32 {
     return output_index(k / OUT_PIXELS, k % OUT_PIXELS, column);
 }
 
+{% if stores %}
+{{ bind.parameter_gradient }} parameter_gradient: array<Values>;
+
 fn store_strip(row: u32, column: u32, sums: Strip) {
 {% for i in range(4) %}
     if row + {{ i }}u < args.rows {
@@ -25,3 +26,4 @@ fn store_strip(row: u32, column: u32, sums: Strip) {
     }
 {% endfor %}
 }
+{% endif %}

@@ -1,7 +1,6 @@
 // The input gradient behind a fused pool, from the winners alone, for a stride and dilation of 1.
 // A row is a square of 2×2 input pixels, since all four are reached from the same REACH pooling
 // windows. A column is one channel of one of the four, and k is one channel of one of the windows.
-{% include "common/rule.wgsl" %}
 
 const COLUMNS = 4u * GROUP_INPUTS;
 const WINDOW_SIZE = vec2(WINDOW_HEIGHT, WINDOW_WIDTH);
@@ -33,6 +32,9 @@ fn b_index(column: u32, k: u32) -> u32 {
     return select(ABSENT, parameter_index(weight_row, k % GROUP_OUTPUTS), all(tap < WINDOW_SIZE));
 }
 
+{% if stores %}
+{% include "common/epilogue.wgsl" %}
+
 fn store_strip(row: u32, column: u32, sums: Strip) {
     let channel = group * GROUP_INPUTS + column % GROUP_INPUTS;
 {% for i in range(4) %}
@@ -40,8 +42,9 @@ fn store_strip(row: u32, column: u32, sums: Strip) {
         let square = row + {{ i }}u;
         let point = corner(square) + point_at(column / GROUP_INPUTS, 2u);
         if (square < args.rows) & all(point < IN_EXTENT) {
-            send_back(square / ALL_SQUARES, (point.x * IN_WIDTH + point.y) * IN_CHANNELS + channel, sums[{{ i }}]);
+            emit(square / ALL_SQUARES, (point.x * IN_WIDTH + point.y) * IN_CHANNELS + channel, sums[{{ i }}]);
         }
     }
 {% endfor %}
 }
+{% endif %}

@@ -1,8 +1,6 @@
 // The weight gradient behind a fused pool, from the winners alone, and transposed:
 // gradient[channel][weight row] = Σ output gradient[window][channel] · patch[its winner][weight row]
 
-{{ bind.parameter_gradient }} parameter_gradient: array<f32>;
-
 const COLUMNS = WEIGHT_ROWS + BIAS_ROWS;
 const WINDOWS = OUT_PIXELS / 4u;
 
@@ -19,6 +17,9 @@ fn b_index(column: u32, k: u32) -> u32 {
     return select(ONE, patch_index(k / WINDOWS, point, column), column < WEIGHT_ROWS);
 }
 
+{% if stores %}
+{{ bind.parameter_gradient }} parameter_gradient: array<f32>;
+
 fn store_strip(row: u32, column: u32, sums: Strip) {
 {% for i in range(4) %}
     if row + {{ i }}u < args.rows {
@@ -26,3 +27,4 @@ fn store_strip(row: u32, column: u32, sums: Strip) {
     }
 {% endfor %}
 }
+{% endif %}

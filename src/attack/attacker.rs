@@ -1,14 +1,13 @@
 //! Running a recipe over a data set: stage by stage, and batch by batch.
 
-use std::mem::discriminant;
-
 use super::margin::sure_margin;
 use super::round::{Problem, Round};
 use super::{Recipe, Search};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
+use crate::graph::Wanted;
 use crate::kernel::{Precision, Status, Technique};
-use crate::network::{Mode, Network, Pass};
+use crate::network::{Mode, Network, Pass, halving};
 use crate::{Observer, Progress, Result};
 
 /// Changed images. Whether they fool anything is for [`crate::evaluate`] to say.
@@ -56,32 +55,35 @@ pub(crate) fn craft_at(
     let (total, labels) = (data.count(), data.labels()?);
     let targets = recipe
         .effective_target()
-        .map(|it| it.classes(labels, architecture.classes(), recipe.seed))
+        .map(|it| it.classes_at(labels, places, architecture.classes(), recipe.seed))
         .transpose()?;
     let region = recipe.region.as_ref().map(|region| {
         network
             .gpu()
             .upload(&region.values(data.shape())?.into_iter().map(f32::from).collect::<Vec<_>>())
     });
-    let problem = Problem {
-        pass: pass_for(&recipe.search.stages()[0], network, batch_size(network, planned, recipe)?)?,
-        region: region.transpose()?,
-        classes: targets.as_deref().unwrap_or(labels),
-        targeted: targets.is_some(),
-        rivals: Vec::new(),
-        data,
-        places,
-        recipe,
-    };
-    let found = Found {
-        images: data.images(0..total),
-        margins: vec![f32::MIN; total],
-        lambdas: vec![0.0; total],
-        by_square: vec![false; total],
-    };
-    let mut attacker = Attacker { problem, found };
-    attacker.run(observer)?;
-    let Found { images, lambdas, by_square, .. } = attacker.found;
+    let region = region.transpose()?;
+    let found = halving(network.gpu(), batch_size(network, planned, recipe)?, |capacity| {
+        let problem = Problem {
+            pass: Pass::new(network, capacity, gradients_for(&recipe.search.stages()[0]))?,
+            region: region.clone(),
+            classes: targets.as_deref().unwrap_or(labels),
+            targeted: targets.is_some(),
+            rivals: Vec::new(),
+            data,
+            places,
+            recipe,
+        };
+        let found = Found {
+            images: data.images(0..total),
+            margins: vec![f32::MIN; total],
+            lambdas: vec![0.0; total],
+            by_square: vec![false; total],
+        };
+        let mut attacker = Attacker { problem, found };
+        attacker.run(observer).map(|()| attacker.found)
+    });
+    let Found { images, lambdas, by_square, .. } = found?;
     Ok(Crafted {
         images: Dataset::unchecked(data.shape(), Pixels::Floats(images), Some(labels.to_vec())),
         lambdas: is_lbfgs.then_some(lambdas),
@@ -90,23 +92,22 @@ pub(crate) fn craft_at(
     })
 }
 
-/// A pass with no way back stores half as much.
-fn pass_for(search: &Search, network: &Network, capacity: usize) -> Result<Pass> {
-    match search {
-        Search::Noise(_) | Search::Square(_) => Pass::forward_only(network, capacity),
-        _ => Pass::new(network, capacity),
-    }
+fn gradients_for(search: &Search) -> Wanted {
+    if let Search::Noise(_) | Search::Square(_) = search { Wanted::NONE } else { Wanted::IMAGES }
 }
 
 fn batch_size(network: &Network, images: usize, recipe: &Recipe) -> Result<usize> {
-    let size = network.batch_size(images, recipe.batch_size)?;
+    let size = network.batch_size(images, recipe.batch_size, gradients_for(&recipe.search))?;
     if let Search::Noise(_) | Search::Pgd(..) = recipe.search {
         return Ok(size);
     }
     let state = Technique::MOST_VECTORS * network.architecture().input().size();
     let size = size.min(network.gpu().largest_buffer() / state).max(1);
     let Search::Lbfgs(lbfgs) = &recipe.search else { return Ok(size) };
-    lbfgs.accomplice.as_ref().map_or(Ok(size), |other| other.network.batch_size(images, Some(size)))
+    lbfgs
+        .accomplice
+        .as_ref()
+        .map_or(Ok(size), |other| other.network.batch_size(images, Some(size), Wanted::IMAGES))
 }
 
 /// Each image's best result so far.
@@ -140,8 +141,10 @@ impl Attacker<'_> {
             pending.retain(|&image| {
                 recipe.distorts() || self.found.margins[image] <= sure_margin(Precision::F32)
             });
-            if index > 0 && discriminant(&round.search) != discriminant(&rounds[index - 1].search) {
-                self.problem.pass = pass_for(&round.search, self.problem.pass.network(), capacity)?;
+            if index > 0 && gradients_for(&round.search) != gradients_for(&rounds[index - 1].search)
+            {
+                self.problem.pass =
+                    Pass::new(self.problem.pass.network(), capacity, gradients_for(&round.search))?;
             }
             let task = match rounds.len() {
                 1 => "attacking".to_owned(),

@@ -4,13 +4,14 @@ use super::rows::Turns;
 use super::scored::trials;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Aim, Batch, Loss, Output, Searches, Sink, Squeezer, Status, Technique, Terms};
+use crate::graph::Wanted;
+use crate::kernel::{Aim, Batch, Epilogue, Loss, Searches, Squeezer, Status, Technique, Terms};
 use crate::network::{Gradients, Mode, Network, Pass};
 use crate::{Result, Shape};
 
 /// Where a search for λ starts, against plain cross-entropy.
 const FIRST_LAMBDA: f32 = 0.1;
-/// The same against the log-odds, which never level off.
+/// Where a search for λ starts against the log-odds, which never level off.
 const FIRST_DISTORTION_LAMBDA: f32 = 1.0;
 
 /// What L-BFGS looks for.
@@ -108,7 +109,7 @@ impl Term {
     /// From a pass's images to their gradient.
     fn plan(&self, pass: &Pass, batch: Batch) -> Result<Plan> {
         let (network, mode) = (pass.network(), Mode::Inference);
-        let weights = network.gpu().upload(&vec![self.weight; batch.values(1)])?;
+        let weights = network.gpu().constant(&vec![self.weight; batch.values(1)])?;
         Ok(pass
             .forward(batch, mode)?
             .then(network.kernels().loss(
@@ -117,7 +118,7 @@ impl Term {
                 pass.scores(),
                 &weights,
                 &self.losses,
-                &pass.loss_sink(mode),
+                &pass.logit_gradient,
             )?)
             .then(pass.backward(batch, mode, Gradients { images: true, parameters: None })?))
     }
@@ -154,7 +155,7 @@ impl<'a> Descent<'a> {
         {
             network.architecture().check_alike(other.architecture())?;
             let term = Term { loss, weight: weight_for(*confidence), losses: gpu.zeros(capacity)? };
-            let other = Pass::new(other, capacity)?;
+            let other = Pass::new(other, capacity, Wanted::IMAGES)?;
             gpu.write(&other.labels, 0, targets)?;
             losses.push(term.losses.clone());
             accomplice = Some((other, term, *squeezer));
@@ -171,7 +172,6 @@ impl Turns for Descent<'_> {
         let (kernels, shape) = (pass.network().kernels(), pass.network().architecture().input());
         let mut plan = self.term.plan(pass, batch)?;
         if let Some((other, term, squeezer)) = &self.accomplice {
-            let sum = Sink::plain(&pass.image_gradient).accumulating(true);
             let (there, back) = match *squeezer {
                 Some(squeezer) => (
                     kernels.squeeze(squeezer, true, shape, batch, &pass.images, &other.images)?,
@@ -181,18 +181,22 @@ impl Turns for Descent<'_> {
                         batch,
                         &pass.images,
                         &other.image_gradient,
-                        &sum,
+                        &pass.image_gradient,
                     )?,
                 ),
                 None => (
-                    kernels.activate(
+                    kernels.map(
                         shape.size(),
                         batch,
                         &pass.images,
-                        None,
-                        &Output::plain(&other.images),
+                        Epilogue::storing(&other.images),
                     )?,
-                    kernels.send_back(shape.size(), batch, &other.image_gradient, &sum)?,
+                    kernels.map(
+                        shape.size(),
+                        batch,
+                        &other.image_gradient,
+                        Epilogue::adding_to(&pass.image_gradient),
+                    )?,
                 ),
             };
             plan.append(there.then(term.plan(other, batch)?).then(back).named("accomplice"));

@@ -81,9 +81,12 @@ impl PgdAttack<'_> {
     /// own answers on `clean_copy`.
     pub fn all_trades_steps(&self, batch: Batch, clean_copy: Batch) -> Result<Plan> {
         let pass = self.pass;
-        let sink = pass.loss_sink(Mode::Search);
-        let loss =
-            pass.network().kernels().divergence([batch, clean_copy], pass.scores(), None, &sink)?;
+        let loss = pass.network().kernels().divergence(
+            [batch, clean_copy],
+            pass.scores(),
+            None,
+            &pass.logit_gradient,
+        )?;
         let steps = self.step(batch, batch, loss)?.repeated(self.pgd.steps);
         Ok(pass.forward(clean_copy, Mode::Search)?.then(self.random_start(batch)?).then(steps))
     }
@@ -104,12 +107,7 @@ impl PgdAttack<'_> {
 
     fn margins_of(&self, probe: Batch) -> Result<Plan> {
         let pass = self.pass;
-        pass.network().kernels().margins(
-            probe,
-            pass.scores(),
-            self.margins,
-            &pass.loss_sink(Mode::Search),
-        )
+        pass.network().kernels().margins(probe, pass.scores(), self.margins, &pass.logit_gradient)
     }
 
     /// The margin past which an image stays where it is, if the attack stops early.

@@ -1,7 +1,7 @@
 //! The pixels that an attack may change.
 
 use crate::error::ensure;
-use crate::{Result, Shape};
+use crate::{Error, Result, Shape};
 
 /// A set of pixels. Sizes are in pixels, and left out they scale with the image.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +60,13 @@ impl Region {
     /// A mask from an image file, whose light pixels may change.
     pub fn from_picture(path: &std::path::Path) -> Result<Self> {
         let picture = image::open(path).map_err(|cause| {
-            crate::Error::file(path, format!("not frame, tape or a readable PNG mask: {cause}"))
+            let text = format!("not frame, tape or a readable PNG mask: {cause}");
+            match cause {
+                image::ImageError::IoError(it) if it.raw_os_error().is_some() => {
+                    Error::io(path, it.kind(), text)
+                }
+                _ => Error::file(path, text),
+            }
         })?;
         let picture = picture.to_luma_alpha8();
         // Masks come as 0 and 255, but also as 0 and 1, and painted on a transparent layer.

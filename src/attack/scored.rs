@@ -51,12 +51,9 @@ impl Turns for Scored<'_> {
     fn plan(&self, batch: Batch) -> Result<Plan> {
         let Self { pass, searches, mode, targeted, .. } = *self;
         let (kernels, objectives) = (pass.network().kernels(), self.objectives());
-        let sink =
-            (!matches!(searches.technique, Technique::Square(_))).then(|| pass.loss_sink(mode));
-        let wanted = Gradients { images: true, parameters: None };
-        let backward = sink
-            .as_ref()
-            .map_or(Ok(Plan::new(kernels.gpu())), |_| pass.backward(batch, mode, wanted))?;
+        let differentiates = !matches!(searches.technique, Technique::Square(_));
+        let backward =
+            pass.backward(batch, mode, Gradients { images: differentiates, parameters: None })?;
         let mut plan = pass.forward(batch, mode)?;
         for (phase, &objective) in objectives.iter().enumerate() {
             plan = plan
@@ -66,7 +63,7 @@ impl Turns for Scored<'_> {
                     batch,
                     pass.scores(),
                     &searches.scores,
-                    sink.as_ref(),
+                    differentiates.then_some(&pass.logit_gradient),
                 )?)
                 .then(backward.clone())
                 .then(kernels.advance(batch, searches, trials(pass, (phase, objectives.len())))?);

@@ -73,7 +73,7 @@ impl Attack {
         self.search(Some(epsilon), steps, step_size)
     }
 
-    /// The same, where only an attack that [seeks the least change](Self::seeks_least_change) can
+    /// Its search with or without a budget. Only an attack that [seeks the least change](Self::seeks_least_change) can
     /// move without a budget.
     pub fn search(
         self,

@@ -25,7 +25,23 @@ pub enum Target {
 impl Target {
     /// The target of each image with these labels.
     pub fn classes(self, labels: &[u32], classes: usize, seed: u64) -> Result<Vec<u32>> {
-        let (classes, mut random) = (classes as u32, ChaCha8Rng::seed_from_u64(seed));
+        self.classes_at(labels, &Vec::from_iter(0..labels.len()), classes, seed)
+    }
+
+    /// The target of each image with these labels and these places in the data. A random one goes by
+    /// the place, so that it is the same in any company.
+    pub(super) fn classes_at(
+        self,
+        labels: &[u32],
+        places: &[usize],
+        classes: usize,
+        seed: u64,
+    ) -> Result<Vec<u32>> {
+        let classes = classes as u32;
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let last = places.iter().max().filter(|_| self == Self::Random);
+        let offsets: Vec<_> =
+            (0..last.map_or(0, |last| last + 1)).map(|_| random.random_range(1..classes)).collect();
         if let Self::Class(class) = self {
             ensure!(
                 class < classes,
@@ -34,13 +50,13 @@ impl Target {
                 classes - 1
             );
         }
-        let target = |&label: &u32| match self {
+        let target = |(&label, &place): (&u32, &usize)| match self {
             Self::Next => (label + 1) % classes,
-            Self::Random => (label + random.random_range(1..classes)) % classes,
+            Self::Random => (label + offsets[place]) % classes,
             Self::Own => label,
             Self::Class(class) => class,
         };
-        Ok(labels.iter().map(target).collect())
+        Ok(labels.iter().zip(places).map(target).collect())
     }
 }
 

@@ -1,16 +1,21 @@
 //! The one table of kernel cases, which the tests, `verify` and the benchmarks share.
 
-use crate::Shape;
-use crate::check::{Fusion, Trial, Unweighted};
-use crate::kernel::{Batch, Kernels, Limits, Loss, Noise, Squeezer, Step, Tiling};
-use crate::model::{Averaging, Convolution, Curve, Norm, Pooling, Window};
+use std::sync::Arc;
 
-const PLAIN: Fusion = Fusion { pool: false, relu: false, dropout: false, accumulate: false };
+use crate::Shape;
+use crate::check::{Fusion, Layer, Trial};
+use crate::graph::{
+    Averaging, Axis, Border, Convolution, Expr, Function, Gather, Op, Pooling, Window,
+};
+use crate::kernel::{Aim, Batch, Kernels, Limits, Loss, Noise, Squeezer, Step, Tiling};
+use crate::model::Norm;
+
+const PLAIN: Fusion = Fusion { add: false, pool: false, relu: false, dropout: false };
 const RELU: Fusion = Fusion { relu: true, ..PLAIN };
 const POOLED: Fusion = Fusion { pool: true, ..RELU };
 const DROPPED: Fusion = Fusion { dropout: true, ..RELU };
-const EVERYTHING: Fusion = Fusion { pool: true, relu: true, dropout: true, accumulate: true };
-const ADDED: Fusion = Fusion { accumulate: true, ..PLAIN };
+const EVERYTHING: Fusion = Fusion { add: true, pool: true, relu: true, dropout: true };
+const ADDED: Fusion = Fusion { add: true, ..PLAIN };
 
 /// Three models, and a short batch in the middle of its buffers.
 const AWKWARD: Batch = Batch::new(3, 9).range(2, 6).shortened(5);
@@ -30,22 +35,63 @@ fn case(name: impl Into<String>, batch: Batch, trial: Trial) -> Case {
     Case { name: name.into(), trial, batch, tiling: None }
 }
 
-/// A layer's three products. It stores through `rule`, and its input came through `before`.
+fn forward(op: Op, after: Fusion) -> Trial {
+    Trial::Layer(Layer::forward(op, after))
+}
+
+fn backward(op: Op, input: Shape, before: Fusion) -> Trial {
+    Trial::Layer(Layer::backward(op, input, before))
+}
+
+/// The layers of `fusion` with no kernel to join, and their backward pass.
+fn alone(shape: Shape, fusion: Fusion) -> [Trial; 2] {
+    map(&Expr::X, &[], shape, 1.0, [fusion; 2])
+}
+
+/// An expression and its gradient, with the layers after it and before it.
+fn map(
+    expr: &Expr,
+    constants: &[Vec<f32>],
+    shape: Shape,
+    reach: f32,
+    [after, before]: [Fusion; 2],
+) -> [Trial; 2] {
+    [
+        Layer::map(expr, constants, shape, reach, after),
+        Layer::map_gradient(expr, constants, shape, reach, before),
+    ]
+    .map(Trial::Layer)
+}
+
+/// A case for an operation, and one for its gradient.
+fn both_ways(name: &str, batch: Batch, [forward, backward]: [Trial; 2]) -> [Case; 2] {
+    [case(name, batch, forward), case(format!("{name} gradient"), batch, backward)]
+}
+
+fn max_pool(pooling: Pooling, after: Fusion, before: Fusion) -> [Trial; 2] {
+    [forward(Op::MaxPool(pooling), after), backward(Op::Unpool(pooling), pooling.input, before)]
+}
+
+/// A layer's three products. The layers of `after` follow it, and those of `before` made its input.
 fn layer(
     name: &str,
     batch: Batch,
     geometry: Convolution,
-    rule: Fusion,
+    after: Fusion,
     before: (Shape, Fusion),
 ) -> [Case; 3] {
     [
-        case(format!("{name} forward"), batch, Trial::Forward(geometry, rule)),
+        case(format!("{name} forward"), batch, forward(Op::Convolve(geometry), after)),
         case(
             format!("{name} input gradient"),
             batch,
-            Trial::InputGradient(geometry, before.0, before.1),
+            backward(Op::InputGradient(geometry), before.0, before.1),
         ),
-        case(format!("{name} weight gradient"), batch, Trial::WeightGradient(geometry)),
+        case(
+            format!("{name} weight gradient"),
+            batch,
+            forward(Op::WeightGradient(geometry), PLAIN),
+        ),
     ]
 }
 
@@ -56,10 +102,11 @@ fn same(input: Shape, channels: usize, side: usize) -> Convolution {
 /// The cases that are also timed: the paper's network at batch 50, and a large matrix product.
 pub fn timed() -> Vec<Case> {
     let batch = Batch::of(50);
-    let (image, first, second) =
-        (Shape::new(1, 28, 28), Shape::new(32, 14, 14), Shape::new(64, 7, 7));
-    let (hidden, pooling) =
-        (Convolution::dense(second.size(), 1024), Pooling::halving(Shape::new(32, 28, 28)));
+    let image = Shape::new(1, 28, 28);
+    let first = Shape::new(32, 14, 14);
+    let second = Shape::new(64, 7, 7);
+    let hidden = Convolution::dense(second.size(), 1024);
+    let pooling = Pooling::halving(Shape::new(32, 28, 28));
     let limits = Limits { size: image.size(), norm: Norm::Linf, clip: true, region: false };
     let mut cases = [
         layer("conv1", batch, same(image, 32, 5), POOLED, (image, PLAIN)),
@@ -68,21 +115,13 @@ pub fn timed() -> Vec<Case> {
         layer("fc2", batch, Convolution::dense(1024, 10), PLAIN, (Shape::flat(1024), DROPPED)),
     ]
     .concat();
-    cases.extend([
-        case(
-            "matmul 1024×1024×1024",
-            Batch::of(1024),
-            Trial::Forward(Convolution::matmul(1024, 1024), PLAIN),
-        ),
-        case("max-pool", batch, Trial::MaxPool(pooling, PLAIN)),
-        case("max-pool gradient", batch, Trial::MaxPoolGradient(pooling, PLAIN)),
-        case(
-            "relu and dropout",
-            batch,
-            Trial::Activate { size: 1024, add: false, fusion: DROPPED },
-        ),
-        case("relu and dropout gradient", batch, Trial::SendBack(Shape::flat(1024), DROPPED)),
-    ]);
+    cases.extend([case(
+        "matmul 1024×1024×1024",
+        Batch::of(1024),
+        forward(Op::Convolve(Convolution::matmul(1024, 1024)), PLAIN),
+    )]);
+    cases.extend(both_ways("max-pool", batch, max_pool(pooling, PLAIN, PLAIN)));
+    cases.extend(both_ways("relu and dropout", batch, alone(Shape::flat(1024), DROPPED)));
     let steps = [
         ("cross-entropy", Step::Loss { classes: 10, loss: Some(Loss::CrossEntropy) }),
         ("adam", Step::Adam(hidden.parameter_count())),
@@ -99,9 +138,11 @@ pub fn all(kernels: &Kernels) -> Vec<Case> {
         timed(),
         products(),
         limits(),
-        others(),
+        losses(),
         steps(),
-        unweighted(),
+        windows(),
+        maps(),
+        moves(),
         tilings(kernels),
         winners(kernels),
     ]
@@ -137,8 +178,8 @@ fn products() -> Vec<Case> {
         ("matmul", Convolution::matmul(36, 20), PLAIN, ADDED),
         ("one value", Convolution::dense(1, 1), PLAIN, PLAIN),
     ];
-    let layers = table.map(|(name, geometry, rule, before)| {
-        layer(name, AWKWARD, geometry, rule, (geometry.input, before))
+    let layers = table.map(|(name, geometry, after, before)| {
+        layer(name, AWKWARD, geometry, after, (geometry.input, before))
     });
     layers.concat()
 }
@@ -147,45 +188,38 @@ fn products() -> Vec<Case> {
 fn limits() -> Vec<Case> {
     let small = same(Shape::new(1, 28, 28), 4, 3);
     vec![
-        case("weight gradient at batch 1024", Batch::of(1024), Trial::WeightGradient(small)),
+        case(
+            "weight gradient at batch 1024",
+            Batch::of(1024),
+            forward(Op::WeightGradient(small), PLAIN),
+        ),
         case(
             "a sum of 300,000 terms",
             Batch::of(2),
-            Trial::Forward(Convolution::dense(300_000, 3), PLAIN),
+            forward(Op::Convolve(Convolution::dense(300_000, 3)), PLAIN),
         ),
-        case("a folded grid", Batch::of(8500), Trial::SendBack(Shape::flat(1001), PLAIN)),
+        case(
+            "a folded grid",
+            Batch::of(8500),
+            Trial::Layer(Layer::map(&Expr::X, &[], Shape::flat(1001), 1.0, PLAIN)),
+        ),
     ]
 }
 
-fn others() -> Vec<Case> {
-    let overlapping = Pooling {
-        input: Shape::new(8, 7, 9),
-        window: Window::square(3).with_stride(2).with_padding(1),
-    };
-    let saturated = |classes, spread, loss| Trial::SaturatedLoss { classes, spread, loss };
-    let leftover = Pooling::halving(Shape::new(3, 7, 5));
+fn losses() -> Vec<Case> {
     let table = [
-        ("overlapping max-pool", Trial::MaxPool(overlapping, DROPPED)),
-        ("overlapping max-pool gradient", Trial::MaxPoolGradient(overlapping, EVERYTHING)),
-        ("odd max-pool", Trial::MaxPool(leftover, PLAIN)),
-        ("odd max-pool gradient", Trial::MaxPoolGradient(leftover, RELU)),
-        ("odd relu", Trial::Activate { size: 37, add: false, fusion: RELU }),
-        (
-            "dropout alone",
-            Trial::Activate { size: 37, add: false, fusion: Fusion { relu: false, ..DROPPED } },
-        ),
-        ("add and relu", Trial::Activate { size: 40, add: true, fusion: RELU }),
-        ("fused pool gradient", Trial::SendBack(Shape::new(3, 2, 6), EVERYTHING)),
-        ("saturated cross-entropy", saturated(101, 3000.0, Some(Loss::CrossEntropy))),
-        ("saturated margins", saturated(3, 3000.0, None)),
-        ("log-odds", saturated(10, 50.0, Some(Loss::LogOdds))),
+        ("saturated cross-entropy", 101, 3000.0, Some(Loss::CrossEntropy)),
+        ("saturated margins", 3, 3000.0, None),
+        ("log-odds", 10, 50.0, Some(Loss::LogOdds)),
     ];
-    table.map(|(name, trial)| case(name, AWKWARD, trial)).into()
+    table
+        .map(|(name, classes, spread, loss)| {
+            case(name, AWKWARD, Trial::SaturatedLoss { classes, spread, loss })
+        })
+        .into()
 }
 
 fn steps() -> Vec<Case> {
-    use crate::kernel::Aim;
-
     let shape = Shape::new(3, 5, 4);
     let usual = Limits { size: 40, norm: Norm::Linf, clip: true, region: false };
     let unclipped = Limits { size: 37, clip: false, ..usual };
@@ -245,9 +279,9 @@ fn steps() -> Vec<Case> {
         ("2-bit squeeze gradient", Step::SqueezeGradient(shape, Squeezer::Bits(2))),
         ("median squeeze gradient", Step::SqueezeGradient(shape, Squeezer::Median)),
         ("odd adam", Step::Adam(1001)),
-        ("gather bytes", Step::Gather { size: 40, bytes: true }),
-        ("gather odd bytes", Step::Gather { size: 37, bytes: true }),
-        ("gather floats", Step::Gather { size: 40, bytes: false }),
+        ("draw bytes", Step::Draw { size: 40, bytes: true }),
+        ("draw odd bytes", Step::Draw { size: 37, bytes: true }),
+        ("draw floats", Step::Draw { size: 40, bytes: false }),
         ("schedule", Step::LookUp),
         ("tick", Step::Tick),
         ("swap rows", Step::SwapRows),
@@ -255,39 +289,93 @@ fn steps() -> Vec<Case> {
     table.map(|(name, step)| case(name, AWKWARD, Trial::Step(step))).into()
 }
 
-fn unweighted() -> Vec<Case> {
-    let (odd, even) = (Shape::new(3, 7, 5), Shape::new(8, 6, 4));
+const ODD: Shape = Shape::new(3, 7, 5);
+const EVEN: Shape = Shape::new(8, 6, 4);
+
+fn windows() -> Vec<Case> {
+    let pooling = |input, window| Pooling { input, window };
+    let overlapping = Window::square(3).with_stride(2).with_padding(1);
     let dilated = Window { size: [3, 2], stride: [2, 1], dilation: [1, 2], padding: [2, 0, 1, 2] };
-    let whole = Window { size: [6, 4], stride: [6, 4], ..Window::square(1) };
-    let average = |input, window, counted| {
-        Unweighted::Average(Averaging { pooling: Pooling { input, window }, counted })
+    let whole = |Shape { height, width, .. }| Window { size: [height, width], ..Window::square(1) };
+    let average = |input, window, counted, before| {
+        let averaging = Averaging { pooling: pooling(input, window), counted };
+        [
+            forward(Op::AveragePool(averaging), PLAIN),
+            backward(Op::AverageUnpool(averaging), input, before),
+        ]
+    };
+    let large = Shape::new(4, 17, 16);
+    let table = [
+        // Their argmaxes have 4, 2, 1, 8 and 32 bits.
+        (
+            "overlapping max-pool",
+            max_pool(pooling(Shape::new(8, 7, 9), overlapping), DROPPED, EVERYTHING),
+        ),
+        ("odd max-pool", max_pool(Pooling::halving(ODD), PLAIN, RELU)),
+        (
+            "max-pool of pairs",
+            max_pool(pooling(EVEN, Window { size: [1, 2], ..Window::square(1) }), PLAIN, PLAIN),
+        ),
+        ("global max-pool", max_pool(pooling(EVEN, whole(EVEN)), RELU, PLAIN)),
+        ("large max-pool", max_pool(pooling(large, whole(large)), PLAIN, ADDED)),
+        ("dilated average pool", average(ODD, dilated, [0; 4], ADDED)),
+        ("average pool that counts padding", average(EVEN, dilated, [2, 0, 1, 1], EVERYTHING)),
+        ("global average pool", average(EVEN, whole(EVEN), [0; 4], RELU)),
+    ];
+    table.map(|(name, trials)| both_ways(name, AWKWARD, trials)).concat()
+}
+
+fn maps() -> Vec<Case> {
+    let of = |function: Function, shape, reach, around| {
+        map(&function.of([Expr::X]), &[], shape, reach, around)
+    };
+    let scale = |shape: Shape, around| {
+        let ramp =
+            |from: f32| (0..shape.channels).map(|channel| from + channel as f32 / 4.0).collect();
+        map(&Expr::affine(), &[ramp(-0.625), ramp(-0.375)], shape, 1.0, around)
     };
     let table = [
-        ("dilated average pool", average(odd, dilated, [0; 4]), PLAIN, ADDED),
-        (
-            "average pool that counts padding",
-            average(even, dilated, [2, 0, 1, 1]),
-            PLAIN,
-            EVERYTHING,
-        ),
-        ("global average pool", average(even, whole, [0; 4]), PLAIN, RELU),
-        ("leaky relu", Unweighted::Curve(Curve::LeakyRelu(0.2), odd, 1.0), DROPPED, EVERYTHING),
-        ("sigmoid", Unweighted::Curve(Curve::Sigmoid, even, 6.0), PLAIN, POOLED),
-        ("saturated sigmoid", Unweighted::Curve(Curve::Sigmoid, odd, 200.0), PLAIN, PLAIN),
-        ("tanh", Unweighted::Curve(Curve::Tanh, odd, 2.0), RELU, ADDED),
-        ("tanh near zero", Unweighted::Curve(Curve::Tanh, even, 1e-4), PLAIN, PLAIN),
-        ("saturated tanh", Unweighted::Curve(Curve::Tanh, even, 200.0), PLAIN, PLAIN),
-        ("scale", Unweighted::Scale(even), DROPPED, EVERYTHING),
-        ("odd scale", Unweighted::Scale(odd), PLAIN, RELU),
-        ("rearrange", Unweighted::Rearrange(even), RELU, EVERYTHING),
+        ("odd relu", alone(Shape::flat(37), RELU)),
+        ("dropout alone", alone(Shape::flat(37), Fusion { relu: false, ..DROPPED })),
+        ("add and relu", alone(Shape::flat(40), Fusion { add: true, ..RELU })),
+        ("leaky relu", map(&Expr::leaky_relu(0.2), &[], ODD, 1.0, [DROPPED, EVERYTHING])),
+        ("sigmoid", of(Function::Sigmoid, EVEN, 6.0, [PLAIN, POOLED])),
+        ("saturated sigmoid", of(Function::Sigmoid, ODD, 200.0, [PLAIN; 2])),
+        ("tanh", of(Function::Tanh, ODD, 2.0, [RELU, ADDED])),
+        ("tanh near zero", of(Function::Tanh, EVEN, 1e-4, [PLAIN; 2])),
+        ("saturated tanh", of(Function::Tanh, EVEN, 200.0, [PLAIN; 2])),
+        ("scale", scale(EVEN, [DROPPED, EVERYTHING])),
+        ("odd scale", scale(ODD, [PLAIN, RELU])),
     ];
-    let pairs = table.map(|(name, layer, rule, before)| {
-        [
-            case(name, AWKWARD, Trial::Unweighted(layer, rule)),
-            case(format!("{name} gradient"), AWKWARD, Trial::UnweightedGradient(layer, before)),
-        ]
+    table.map(|(name, trials)| both_ways(name, AWKWARD, trials)).concat()
+}
+
+fn moves() -> Vec<Case> {
+    let padded = |input: Shape, channels, border| {
+        let sides = [(input.height, [1, 3]), (input.width, [5, 0]), (input.channels, channels)];
+        (input, sides.map(|(side, amounts)| Axis::padded(side, amounts, border)).to_vec())
+    };
+    // Some elements are copied twice, some never, and some outputs are filled.
+    let inputs = EVEN.size();
+    let sources =
+        (0..inputs + 7).map(|at| (at % 5 > 0).then_some((at * at % inputs) as u32)).collect();
+    let table = [
+        ("gather", (EVEN, vec![Axis { inputs, sources }]), RELU, EVERYTHING),
+        ("padding", padded(ODD, [2, 1], Border::Constant), PLAIN, ADDED),
+        ("reflected padding", padded(EVEN, [0, 0], Border::Reflect), DROPPED, RELU),
+    ];
+    let cases = table.map(|(name, (input, axes), after, before)| {
+        let gather = Arc::new(Gather { axes, fill: 0.25 });
+        both_ways(
+            name,
+            AWKWARD,
+            [
+                forward(Op::Gather(gather.clone()), after),
+                backward(Op::ScatterAdd(gather), input, before),
+            ],
+        )
     });
-    pairs.concat()
+    cases.concat()
 }
 
 /// The backward passes that visit only a pool's winners, where the kernels have them.
@@ -305,7 +393,7 @@ fn winners(kernels: &Kernels) -> Vec<Case> {
             case(
                 format!("{name} {of} gradient of the winners"),
                 AWKWARD,
-                Trial::Winners { geometry, weights },
+                Trial::Layer(Layer::behind_a_pool(geometry, weights)),
             )
         })
     };
@@ -336,7 +424,7 @@ fn tilings(kernels: &Kernels) -> Vec<Case> {
             let views =
                 layer(&format!("{tiling}"), AWKWARD, geometry, POOLED, (geometry.input, RELU));
             views.into_iter().zip(index..).map(move |(case, turn)| Case {
-                tiling: Some(Tiling { parts: [1, 9][turn % 2], ..tiling }),
+                tiling: Some(Tiling { splits: [1, 9][turn % 2], ..tiling }),
                 ..case
             })
         });

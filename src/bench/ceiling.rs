@@ -55,14 +55,14 @@ impl Ceiling {
         ];
         let rates = plans.iter().map(|plan| Ok(plan.flops() as f64 / plan.time(budget)? / 1e9));
         let gflops = rates.collect::<Result<Vec<_>>>()?.into_iter().fold(0.0, f64::max);
-        let copy = kernels.activate(side, Batch::of(side), &input, None, &output)?;
+        let copy = kernels.map(side, Batch::of(side), &input, &output)?;
         Ok(Self {
             gflops,
             gigabytes_per_second: 8.0 * values.len() as f64 / copy.time(budget)? / 1e9,
         })
     }
 
-    /// How near a dispatch comes: a product to the arithmetic limit, and any other to the memory's.
+    /// How near a dispatch comes to the limit that holds it back more: the arithmetic's or the memory's.
     /// A product that skips zeros, or data that stays in a cache, can pass 1.
     pub fn share(&self, dispatch: &DispatchTime) -> f64 {
         let least = (dispatch.flops as f64 / self.gflops)

@@ -52,11 +52,10 @@ pub fn tune(
             continue;
         }
         let log = Log::default();
-        // One run leaves real values in every buffer.
         match workload.plan(&kernels.logging(&log), subject) {
             // What doesn't fit the adapter needs no tuning.
             Err(Error::Limit(_)) => continue,
-            plan => plan?.run()?,
+            plan => _ = plan?,
         }
         let products = std::mem::take(&mut *log.lock().unwrap_or_else(PoisonError::into_inner));
         for (kernels, product) in products {
@@ -77,7 +76,9 @@ fn tune_product(
     product: &Product,
     deadline: Instant,
 ) -> Result<(Tiling, Finding)> {
-    let (default, extent) = (kernels.default_tiling(product), product.planned_extent());
+    let (product, results) = &product.standing_alone(kernels.gpu())?;
+    let default = kernels.default_tiling(product);
+    let extent = product.planned_extent();
     let default_seconds = product.plan(kernels, default)?.quick_time(f64::INFINITY)?;
     let mut tried = vec![(default, default_seconds)];
     let mut best_seconds = default_seconds;
@@ -100,9 +101,9 @@ fn tune_product(
     let mut best = (default, default_seconds);
     let result = |kernels: &Kernels, tiling| {
         let gpu = kernels.gpu();
-        gpu.write(&product.result, 0, &vec![0u32; product.result.size()])?;
+        results.iter().try_for_each(|it| gpu.write(it, 0, &vec![0u32; it.size()]))?;
         product.plan(kernels, tiling)?.run()?;
-        gpu.read::<f32>(&product.result).map(|values| widen(&values))
+        gpu.read_all::<f32>(&Vec::from_iter(results)).map(|values| widen(&values.concat()))
     };
     for &(tiling, seconds) in
         tried.iter().take_while(|(_, seconds)| *seconds < WORTHWHILE * default_seconds)
@@ -127,7 +128,7 @@ fn tune_product(
     ))
 }
 
-/// The variants that could win: no tile that is mostly empty, and no part that is very short.
+/// The variants that could win: no tile that is mostly empty, and no split that is very short.
 fn candidates(kernels: &Kernels, extent: Extent) -> Vec<Tiling> {
     let snug = |tiling: &Tiling| {
         !(tiling.is_one_row() && (extent.winners || extent.rows > 16))
@@ -145,7 +146,7 @@ fn candidates(kernels: &Kernels, extent: Extent) -> Vec<Tiling> {
         }
     }
     // Neighbours then need different shaders, which compile side by side.
-    candidates.sort_by_key(|tiling| tiling.parts.min(2));
+    candidates.sort_by_key(|tiling| tiling.splits.min(2));
     candidates
 }
 
@@ -153,7 +154,11 @@ fn plan_in_parallel(kernels: &Kernels, product: &Product, tilings: &[Tiling]) ->
     std::thread::scope(|scope| {
         let threads: Vec<_> = tilings
             .iter()
-            .map(|&tiling| scope.spawn(move || product.plan(kernels, tiling)))
+            .map(|&tiling| {
+                scope.spawn(move || {
+                    product.plan(kernels, tiling).and_then(|plan| plan.prepare().map(|()| plan))
+                })
+            })
             .collect();
         threads
             .into_iter()

@@ -6,39 +6,37 @@ use super::workloads::{Subject, Task, Workload};
 use super::{cases, ceiling};
 use crate::check::Rig;
 use crate::data::{Dataset, Split};
-use crate::gpu::{Gpu, ShaderSource};
+use crate::gpu::{Gpu, Plan, ShaderSource, StandIn};
 use crate::kernel::{
     Aim, Batch, Clock, Clocks, Kernels, Purpose, Searches, Technique, Terms, Trials,
 };
 use crate::model::Norm;
 use crate::{Observer, Progress, Result, Shape};
 
-/// Whether it is software, the lanes of a subgroup and the side of its matrices: a GPU, and lavapipe.
-const ADAPTERS: [(bool, u32, usize); 2] = [(false, 32, 16), (true, 8, 8)];
-
 /// The shaders of the case table under every schedule, of each search in each of its forms, and of a
 /// whole network's steps. It needs no adapter, and runs nothing.
 pub fn shader_variants(observer: Observer) -> Result<Vec<ShaderSource>> {
     let subject = Subject::new("small", &Dataset::sample(Split::Test)?)?;
     let mut shaders = BTreeSet::new();
-    for (software, lanes, side) in ADAPTERS {
-        let gpu = Gpu::stand_in(software, lanes, side)?;
+    for kind in [StandIn::Gpu, StandIn::Software] {
+        let gpu = Gpu::stand_in(kind);
+        let mut plans = Vec::new();
         for kernels in Kernels::every_schedule(&gpu) {
             let (task, cases) = (kernels.schedule().to_string(), cases::all(&kernels));
             for (done, case) in cases.iter().enumerate() {
                 observer(Progress::Working { task: &task, done, total: cases.len() });
-                _ = case.prepare(&kernels, &mut Rig::unfilled(&gpu, case.batch))?;
+                plans.push(case.prepare(&kernels, &mut Rig::unfilled(&gpu, case.batch))?);
             }
             for task in [Task::Mixed, Task::Inference, Task::Pgd] {
-                _ = Workload { task, batch_size: 50 }.plan(&kernels, &subject)?;
+                plans.push(Workload { task, batch_size: 50 }.plan(&kernels, &subject)?);
             }
         }
         for searches in every_search(&gpu, Shape::new(3, 4, 4))? {
-            plan_turn(&gpu, &searches)?;
+            plans.push(plan_turn(&gpu, &searches)?);
         }
-        _ = ceiling::multiply_adds(&Kernels::new(&gpu), 1)?;
-        gpu.ledger()?;
-        shaders.extend(gpu.compiled_shaders());
+        plans.push(ceiling::multiply_adds(&Kernels::new(&gpu), 1)?);
+        plans.push(gpu.count_submission(&gpu.zeros(2)?)?);
+        shaders.extend(plans.into_iter().fold(Plan::new(&gpu), Plan::then).shaders()?);
     }
     Ok(shaders.into_iter().collect())
 }
@@ -80,12 +78,12 @@ fn every_search(gpu: &Gpu, shape: Shape) -> Result<Vec<Searches>> {
     Ok(searches)
 }
 
-/// Compiles a search's shader as an attack does.
-fn plan_turn(gpu: &Gpu, searches: &Searches) -> Result<()> {
+/// Plans a search's shader as an attack does.
+fn plan_turn(gpu: &Gpu, searches: &Searches) -> Result<Plan> {
     let image = || gpu.zeros(searches.terms.shape.size());
     let trials =
         Trials { originals: &image()?, images: &image()?, gradient: &image()?, phase: (0, 1) };
-    Kernels::new(gpu).advance(Batch::of(1), searches, trials).map(drop)
+    Kernels::new(gpu).advance(Batch::of(1), searches, trials)
 }
 
 #[cfg(test)]
@@ -94,29 +92,20 @@ mod tests {
     use crate::check::{self, Trial};
     use crate::kernel::Step;
 
-    fn stand_in() -> Result<Gpu> {
-        Gpu::stand_in(false, 32, 16)
-    }
-
     fn steps(shape: Shape) -> Result<Vec<Step>> {
-        Ok(every_search(&stand_in()?, shape)?.iter().map(Searches::step).collect())
+        Ok(every_search(&Gpu::stand_in(StandIn::Gpu), shape)?.iter().map(Searches::step).collect())
     }
 
     #[test]
     fn every_form_of_every_search_is_tried_through_its_own_shader() -> Result<()> {
-        let shaders = |gpu: &Gpu| BTreeSet::from_iter(gpu.compiled_shaders());
+        let gpu = Gpu::stand_in(StandIn::Gpu);
         for shape in [Shape::new(3, 4, 6), Shape::new(1, 7, 5)] {
-            let attacking = stand_in()?;
-            for searches in every_search(&attacking, shape)? {
-                let before = shaders(&attacking);
-                plan_turn(&attacking, &searches)?;
-                let used = &shaders(&attacking) - &before;
-
-                let checking = stand_in()?;
+            for searches in every_search(&gpu, shape)? {
+                let used = plan_turn(&gpu, &searches)?.shaders()?;
                 let step = searches.step();
-                let mut rig = Rig::unfilled(&checking, Batch::of(2));
-                _ = Trial::Step(step).prepare(&Kernels::new(&checking), &mut rig)?;
-                assert!(used.len() == 1 && used == shaders(&checking), "{step:?}");
+                let trial = Trial::Step(step)
+                    .prepare(&Kernels::new(&gpu), &mut Rig::unfilled(&gpu, Batch::of(2)))?;
+                assert!(used.len() == 1 && used == trial.shaders()?, "{step:?}");
             }
         }
         Ok(())

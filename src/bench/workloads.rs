@@ -10,6 +10,7 @@ use crate::attack::{Pgd, PgdAttack};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
 use crate::gpu::Plan;
+use crate::graph::Wanted;
 use crate::kernel::{Clock, Clocks, Kernels, Precision};
 use crate::model::{Architecture, DEFAULT_RADIUS, Description, Method, Model, Training};
 use crate::network::{Mode, Network, Pass};
@@ -21,7 +22,7 @@ use crate::{Result, Shape};
 const CHECKED_IMAGES: usize = 2;
 
 /// The tolerances for a whole network's logits and loss, and for its gradients in the L2 norm.
-/// The second is wide because rounding now and then changes a ReLU's sign or a pool's winner.
+/// The second is wide because rounding now and then changes a ReLU's sign or a pool's argmax.
 fn tolerances(precision: Precision) -> (f64, f64) {
     match precision {
         Precision::F32 => (1e-4, 2e-2),
@@ -126,7 +127,7 @@ impl Workload {
         self.prepare(kernels, subject, false)
     }
 
-    /// The same, after checking the workload against the reference.
+    /// The plan for one batch, after checking the workload against the reference.
     pub fn checked_plan(&self, kernels: &Kernels, subject: &Subject) -> Result<Plan> {
         self.prepare(kernels, subject, true)
     }
@@ -140,12 +141,15 @@ impl Workload {
             self.name()
         );
         // A workload has a check of its own, and the tuner must see only the workload's products.
-        let network = Network::new(&kernels.without_self_check(), &subject.model)?;
+        let kernels = kernels.without_self_check();
         let method = match self.task {
             Task::Standard => Method::Standard,
             Task::Mixed => Method::Mixed,
-            Task::Inference | Task::Pgd => return self.grading(&network, subject, check),
+            Task::Inference | Task::Pgd => {
+                return self.grading(&Network::new(&kernels, &subject.model)?, subject, check);
+            }
         };
+        let network = Network::trainable(&kernels, &subject.model)?;
         let training = Training { method, batch_size: self.batch_size, ..Training::default() };
         let trainer = Trainer::new(&network, &subject.data, std::slice::from_ref(&training))?;
         if check {
@@ -210,11 +214,11 @@ impl Workload {
         check: bool,
     ) -> Result<Plan> {
         let (gpu, attacking) = (network.gpu(), self.task == Task::Pgd);
-        let pass = if attacking {
-            Pass::new(network, self.batch_size)
-        } else {
-            Pass::forward_only(network, self.batch_size)
-        }?;
+        let pass = Pass::new(
+            network,
+            self.batch_size,
+            if attacking { Wanted::IMAGES } else { Wanted::NONE },
+        )?;
         pass.load(&data.images(0..self.batch_size), &data.labels()?[..self.batch_size])?;
         let clocks = Clocks::new(gpu, &[Clock::default()])?;
         let (pgd, margins) = (Pgd::with_random_start(40), &gpu.zeros(self.batch_size)?);

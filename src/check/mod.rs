@@ -5,7 +5,7 @@ mod rig;
 mod trials;
 
 pub use rig::Rig;
-pub use trials::{Fusion, Trial, Unweighted};
+pub use trials::{Fusion, Layer, Trial};
 
 use crate::gpu::Gpu;
 use crate::kernel::{Batch, Kernels, Step};
@@ -26,8 +26,8 @@ pub fn step(kernels: &Kernels, step: Step) -> Result<()> {
     let mut rig = Rig::new(kernels.gpu(), batch);
     let plan = Trial::Step(step).prepare(kernels, &mut rig)?;
     plan.run()?;
-    let (error, labels) = (rig.error()?, plan.to_string());
-    let kernel = format!("the kernel `{}`", labels.lines().last().unwrap_or_default());
+    let error = rig.error()?;
+    let kernel = format!("the kernel `{}`", plan.labels().next_back().unwrap_or_default());
     if error <= STEP_TOLERANCE { Ok(()) } else { Err(miscomputes(kernels.gpu(), &kernel, error)) }
 }
 

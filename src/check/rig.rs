@@ -10,24 +10,21 @@ use rand::{RngExt, SeedableRng};
 
 use crate::Result;
 use crate::gpu::{Buffer, Gpu};
+use crate::graph::Number;
 use crate::kernel::{Batch, Clock, Clocks};
-use crate::reference::relative_error;
+use crate::reference::{relative_error, widen};
 
 const POISON: u32 = 0x7fc0_dead;
 const TAIL: usize = 64;
 
-/// How a buffer's words are read.
-#[derive(Clone, Copy)]
-pub enum Kind {
-    Float,
-    Whole,
-}
+/// Labels and other whole numbers that have a word each.
+pub const WHOLE: Number = Number::Bits(32);
 
 /// A buffer, and what its covered rows held at first.
 #[derive(Clone)]
 pub struct Tensor {
     pub buffer: Buffer,
-    kind: Kind,
+    number: Number,
     layout: Batch,
     size: usize,
     rows: Vec<Vec<f64>>,
@@ -47,13 +44,18 @@ impl Tensor {
         &self.rows[model * images + image.min(images - 1)]
     }
 
+    /// Each row, with the word that it starts at.
     fn places(&self) -> impl Iterator<Item = (At, usize)> + use<> {
-        let (layout, size) = (self.layout, self.size);
-        (0..layout.models() * layout.images()).map(move |row| {
-            let at = At { model: row / layout.images(), image: row % layout.images() };
-            (at, (at.model * layout.capacity() + layout.first() + at.image) * size)
-        })
+        let layout = self.layout;
+        let words = self.number.words(self.size);
+        places(layout)
+            .map(move |at| (at, (at.model * layout.capacity() + layout.first() + at.image) * words))
     }
+}
+
+fn places(batch: Batch) -> impl Iterator<Item = At> {
+    (0..batch.models())
+        .flat_map(move |model| (0..batch.images()).map(move |image| At { model, image }))
 }
 
 /// The buffers of one case, and what they should hold after it.
@@ -97,7 +99,7 @@ impl Rig {
     /// Values from `low` to `high`.
     pub fn floats(&mut self, layout: Batch, size: usize, [low, high]: [f32; 2]) -> Result<Tensor> {
         let coarse = self.coarse;
-        self.filled(Kind::Float, layout, size, |random, _| {
+        self.filled(Number::F32, layout, size, |random, _| {
             let value = random.random_range(low..high);
             f64::from(if coarse { (value * 32.0).round() / 32.0 } else { value })
         })
@@ -110,44 +112,41 @@ impl Rig {
 
     /// Whole numbers below `bound` for each image.
     pub fn wholes(&mut self, size: usize, bound: usize) -> Result<Tensor> {
-        self.filled(Kind::Whole, self.batch, size, |random, _| random.random_range(0..bound) as f64)
+        self.filled(WHOLE, self.batch, size, |random, _| random.random_range(0..bound) as f64)
     }
 
     /// For each image, the values that `value` gives for its elements.
     pub fn computed(&mut self, size: usize, value: impl Fn(At, usize) -> f64) -> Result<Tensor> {
         let mut element = (0..size).cycle();
-        self.filled(Kind::Float, self.batch, size, |_, at| {
+        self.filled(Number::F32, self.batch, size, |_, at| {
             value(at, element.next().unwrap_or_default())
         })
     }
 
     /// Nothing but poison.
-    pub fn blank(&mut self, kind: Kind, layout: Batch, size: usize) -> Result<Tensor> {
-        let words = layout.values(size) + TAIL;
+    pub fn blank(&mut self, number: Number, layout: Batch, size: usize) -> Result<Tensor> {
+        let words = layout.values(number.words(size)) + TAIL;
         let buffer = if self.is_unfilled {
             self.gpu.zeros(words)
         } else {
             self.gpu.upload(&vec![POISON; words])
         }?;
-        Ok(Tensor { buffer, kind, layout, size, rows: Vec::new() })
+        Ok(Tensor { buffer, number, layout, size, rows: Vec::new() })
     }
 
     pub fn filled(
         &mut self,
-        kind: Kind,
+        number: Number,
         layout: Batch,
         size: usize,
         mut value: impl FnMut(&mut ChaCha8Rng, At) -> f64,
     ) -> Result<Tensor> {
-        let mut tensor = self.blank(kind, layout, size)?;
+        let mut tensor = self.blank(number, layout, size)?;
         for (at, start) in tensor.places().filter(|_| !self.is_unfilled) {
-            let words = (0..size).map(|_| match kind {
-                Kind::Float => (value(&mut self.random, at) as f32).to_bits(),
-                Kind::Whole => value(&mut self.random, at) as u32,
-            });
-            let words: Vec<_> = words.collect();
-            self.gpu.write(&tensor.buffer, start, &words)?;
-            tensor.rows.push(words.iter().map(|&word| kind.read(word)).collect());
+            let row: Vec<_> =
+                (0..size).map(|_| f64::from(value(&mut self.random, at) as f32)).collect();
+            self.gpu.write(&tensor.buffer, start, &packed(number, &row))?;
+            tensor.rows.push(row);
         }
         Ok(tensor)
     }
@@ -168,17 +167,29 @@ impl Rig {
         if self.is_unfilled {
             return;
         }
-        let start = Instant::now();
-        let expected = tensor.places().map(|(at, _)| at).flat_map(row).collect();
-        self.reference_seconds += start.elapsed().as_secs_f64();
+        let expected = self
+            .timing_the_reference(|_| tensor.places().map(|(at, _)| at).flat_map(row).collect());
         self.expectations.push((tensor.clone(), expected));
     }
 
+    /// Counts the time that `work` takes as the reference's.
+    pub fn timing_the_reference<T>(&mut self, work: impl FnOnce(&Self) -> T) -> T {
+        let start = Instant::now();
+        let result = work(self);
+        self.reference_seconds += start.elapsed().as_secs_f64();
+        result
+    }
+
+    /// Each model's each image, or none in a rig that only plans.
+    pub fn places(&self) -> impl Iterator<Item = At> {
+        places(self.batch).filter(|_| !self.is_unfilled)
+    }
+
     /// Records what all of a buffer without guards should hold.
-    pub fn expect_whole(&mut self, buffer: &Buffer, kind: Kind, values: Vec<f64>) {
+    pub fn expect_whole(&mut self, buffer: &Buffer, number: Number, values: Vec<f64>) {
         let tensor = Tensor {
             buffer: buffer.clone(),
-            kind,
+            number,
             layout: Batch::of(1),
             size: values.len(),
             rows: Vec::new(),
@@ -193,25 +204,38 @@ impl Rig {
             let mut words = self.gpu.read::<u32>(&tensor.buffer)?;
             let mut found = Vec::new();
             for (_, start) in tensor.places() {
-                let row = words[start..start + tensor.size].iter_mut();
-                found.extend(row.map(|word| tensor.kind.read(std::mem::replace(word, POISON))));
+                let row = words[start..][..tensor.number.words(tensor.size)].iter_mut();
+                found.extend(row.map(|word| std::mem::replace(word, POISON)));
             }
-            let guarded = words.iter().all(|&word| word == POISON);
-            let whole_numbers_agree = matches!(tensor.kind, Kind::Float) || found == *expected;
-            let sound = guarded && whole_numbers_agree;
-            worst = worst.max(if sound { relative_error(&found, expected) } else { f64::INFINITY });
+            let error = match tensor.number {
+                _ if words.iter().any(|&word| word != POISON) => f64::INFINITY,
+                Number::F32 => relative_error(&widen(bytemuck::cast_slice(&found)), expected),
+                number
+                    if expected
+                        .chunks(tensor.size)
+                        .flat_map(|row| packed(number, row))
+                        .eq(found) =>
+                {
+                    0.0
+                }
+                _ => f64::INFINITY,
+            };
+            worst = worst.max(error);
         }
         Ok(worst)
     }
 }
 
-impl Kind {
-    fn read(self, word: u32) -> f64 {
-        match self {
-            Self::Float => f32::from_bits(word).into(),
-            Self::Whole => word.into(),
-        }
-    }
+/// A row's words. The bits after its last element keep their poison.
+fn packed(number: Number, values: &[f64]) -> Vec<u32> {
+    let Number::Bits(bits) = number else {
+        return values.iter().map(|&it| (it as f32).to_bits()).collect();
+    };
+    let word = |fields: &[f64]| {
+        let poison = POISON.unbounded_shr((fields.len() * bits) as u32);
+        fields.iter().rfold(poison, |word, &field| word.unbounded_shl(bits as u32) | field as u32)
+    };
+    values.chunks(32 / bits).map(word).collect()
 }
 
 #[cfg(test)]
@@ -221,7 +245,7 @@ mod tests {
     #[test]
     fn an_unwritten_value_or_a_touched_guard_fails() -> Result<()> {
         let mut rig = Rig::new(&Gpu::new()?, Batch::of(3).range(1, 1));
-        let output = rig.blank(Kind::Float, rig.batch, 2)?;
+        let output = rig.blank(Number::F32, rig.batch, 2)?;
         rig.expect(&output, |_| vec![1.0, 2.0]);
         rig.gpu.write(&output.buffer, 2, &[1.0f32])?;
         assert_eq!(rig.error()?, f64::INFINITY);

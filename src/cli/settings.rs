@@ -77,7 +77,6 @@ mod tests {
         let mut lines = library();
         // Reports advise those who run the command line.
         lines.retain(|(path, _)| !path.starts_with("src/report"));
-        lines.retain(|(path, _)| !path.starts_with("src/model"));
         assert!(lines.len() > 1000);
         let starts_a_word = |rest: &str| rest.starts_with(|it: char| it.is_ascii_lowercase());
         lines.retain(|(_, line)| line.split("--").skip(1).any(starts_a_word));

@@ -23,7 +23,7 @@ pub struct Remote {
     pub mirrors: Vec<String>,
     /// SHA-256 of the unpacked training images and labels. Mirrors pack them differently.
     pub train: [String; 2],
-    /// The same for the test images and labels.
+    /// SHA-256 of the unpacked test images and labels.
     pub test: [String; 2],
 }
 

@@ -51,7 +51,7 @@ impl Listing {
         Ok(listing)
     }
 
-    /// The same with the pictures of all folders below. Links may loop, so each is entered once.
+    /// A listing with the pictures of all folders below too. Links may loop, so each is entered once.
     fn deep(folder: &Path) -> Result<Self> {
         let (mut all, mut entered) = (Self::default(), HashSet::new());
         let mut waiting = vec![folder.to_owned()];

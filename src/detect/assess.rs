@@ -27,7 +27,7 @@ pub struct Rates {
     pub uncertain: Option<f64>,
     /// Among the confident ones: misses for attacks, and false alarms for benign inputs.
     pub wrong: Option<f64>,
-    /// The same for d alone, at its own threshold.
+    /// The share of those that d alone gets wrong, at its own threshold.
     pub wrong_by_d_alone: Option<f64>,
 }
 

@@ -7,8 +7,9 @@ use crate::data::Dataset;
 use crate::error::ensure;
 use crate::evaluate::Prediction;
 use crate::gpu::Plan;
-use crate::kernel::{Batch, Kernels, Output, Squeezer};
-use crate::network::{Mode, Network, Pass, PlanForBatch};
+use crate::graph::Wanted;
+use crate::kernel::{Batch, Epilogue, Kernels, Squeezer};
+use crate::network::{Mode, Network, Pass, PlanForBatch, halving};
 use crate::{Error, Observer, Progress, Result};
 
 /// What the detector makes of an image.
@@ -136,15 +137,18 @@ impl Reader {
     ) -> Result<Self> {
         model.architecture().check_alike(partner.architecture())?;
         ensure!(images > 0, Setting, "the batch size must be at least 1");
-        let capacity = model.batch_size(images, None)?.min(partner.batch_size(images, None)?);
-        let others = std::iter::once((partner, None))
-            .chain(squeezers.iter().map(|&squeezer| (model, Some(squeezer))));
-        let others = others
-            .map(|(network, squeezer)| Ok((Pass::forward_only(network, capacity)?, squeezer)));
-        Ok(Self {
-            model: Pass::forward_only(model, capacity)?,
-            others: others.collect::<Result<_>>()?,
-            plan: PlanForBatch::default(),
+        let [own, other] = [model, partner].map(|it| it.batch_size(images, None, Wanted::NONE));
+        halving(model.gpu(), own?.min(other?), |capacity| {
+            let pass = |network| Pass::new(network, capacity, Wanted::NONE);
+            let squeezed = squeezers.iter().map(|&squeezer| (model, Some(squeezer)));
+            let others = std::iter::once((partner, None))
+                .chain(squeezed)
+                .map(|(it, squeezer)| Ok((pass(it)?, squeezer)));
+            let others = others.collect::<Result<Vec<_>>>()?;
+            let model = pass(model)?;
+            let mut plan = PlanForBatch::default();
+            plan.get(model.batch(), || forward(&model, &others, model.batch()))?.prepare()?;
+            Ok(Self { model, others, plan })
         })
     }
 
@@ -190,13 +194,9 @@ fn forward(model: &Pass, others: &[(Pass, Option<Squeezer>)], batch: Batch) -> R
             Some(squeezer) => {
                 kernels.squeeze(squeezer, false, shape, batch, &model.images, &pass.images)?
             }
-            None => kernels.activate(
-                shape.size(),
-                batch,
-                &model.images,
-                None,
-                &Output::plain(&pass.images),
-            )?,
+            None => {
+                kernels.map(shape.size(), batch, &model.images, Epilogue::storing(&pass.images))?
+            }
         };
         Ok(plan.then(copy).then(pass.forward(batch, Mode::Inference)?))
     })

@@ -36,9 +36,9 @@ pub enum Side {
 pub enum Kind {
     /// L-BFGS to a random wrong class, with a confidence of 0.95.
     Lbfgs,
-    /// The same within a frame.
+    /// L-BFGS to a random wrong class, within a frame.
     LbfgsFrame,
-    /// The same within strips of tape.
+    /// L-BFGS to a random wrong class, within strips of tape.
     LbfgsTape,
     /// No change.
     Clean,
@@ -48,9 +48,9 @@ pub enum Kind {
     PaintedFrame,
     /// L-BFGS to the true class, as far as the median attack goes.
     Distorted,
-    /// The same within a frame.
+    /// L-BFGS to the true class, within a frame.
     DistortedFrame,
-    /// The same within strips of tape.
+    /// L-BFGS to the true class, within strips of tape.
     DistortedTape,
     /// L-BFGS pushed to a confidence of 0.99.
     #[serde(rename = "lbfgs-0.99")]
@@ -59,7 +59,7 @@ pub enum Kind {
     Fgsm,
     /// 40 steps of PGD at M's ε, with no early stop.
     Pgd,
-    /// The same PGD, made on a third model.
+    /// 40 steps of PGD at M's ε, made on a third model.
     Transfer,
     /// L-BFGS on M and M′ together.
     BothModels,

@@ -116,7 +116,8 @@ fn twin(kernels: &Kernels, model: &Model, data: &Dataset, observer: Observer) ->
         Error::Mismatch("a twin needs the model's training settings, and its file has none".into())
     };
     let training = model.training.as_ref().ok_or_else(unknown)?;
-    let network = Network::new(kernels, &Model::initial(model.architecture(), training.seed))?;
+    let network =
+        Network::trainable(kernels, &Model::initial(model.architecture(), training.seed))?;
     let trainer = Trainer::new(&network, data, std::slice::from_ref(training))?;
     let steps = (TWIN_SHARE * trainer.total_steps() as f64).ceil() as usize;
     Ok(trainer.run_for(steps, observer)?.swap_remove(0).model)

@@ -98,14 +98,12 @@ impl<'a> Run<'a> {
 
 impl Settings {
     fn new(&Grader { source, network, data, ref grading, .. }: &Grader) -> Result<Self> {
-        // From the weights as they are now, since a network can be trained in place.
-        let sha256 = |network: &Network| network.download().map(|models| models[0].fingerprint());
         Ok(Self {
             architecture: network.architecture().clone(),
-            model_sha256: sha256(network)?,
+            model_sha256: network.fingerprint()?,
             precision: network.kernels().precision(),
             source_architecture: source.map(|it| it.architecture().clone()),
-            source_sha256: source.map(sha256).transpose()?,
+            source_sha256: source.map(Network::fingerprint).transpose()?,
             source_precision: source.map(|it| it.kernels().precision()),
             shape: data.shape(),
             data_sha256: data.fingerprint(),

@@ -1,14 +1,13 @@
 //! The device's share of grading: changing images, and classifying them with a fresh forward pass.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::findings::Trial;
 use super::grading::Condition;
 use super::predict::Classifier;
 use super::{Grading, Norms};
-use crate::attack::{Norm, Recipe, Target, craft_at};
-use crate::data::{Dataset, Pixels};
+use crate::attack::{Norm, Recipe, craft_at};
+use crate::data::Dataset;
 use crate::network::Network;
 use crate::{Observer, Progress, Result};
 
@@ -107,44 +106,9 @@ impl<'a> Grader<'a> {
         let attacked = self.source.unwrap_or(self.network);
         // An image that only just fools the source seldom fools another model.
         let recipe = Recipe { persists: self.source.is_some(), ..condition.recipe.clone() };
-        // Random targets are drawn in order, so only a call that starts a part draws the part's own.
-        if recipe.effective_target() == Some(Target::Random) && step.rows.start > 0 {
-            let changed = self.change_by_target(&recipe, originals, step, observer)?;
-            return Ok((changed, vec![false; originals.count()]));
-        }
         let crafted =
             craft_at(attacked, originals, step.places(), step.part.len(), &recipe, observer)?;
         Ok((crafted.images, crafted.by_square))
-    }
-
-    /// Draws the whole part's random targets, and attacks the step's images of each target together.
-    fn change_by_target(
-        &self,
-        recipe: &Recipe,
-        originals: &Dataset,
-        step: &Step,
-        observer: Observer,
-    ) -> Result<Dataset> {
-        let attacked = self.source.unwrap_or(self.network);
-        let labels = self.data.labels()?;
-        let labels: Vec<_> = step.part.iter().map(|&image| labels[image]).collect();
-        let classes = attacked.architecture().classes();
-        let targets = Target::Random.classes(&labels, classes, recipe.seed)?;
-        let mut groups = BTreeMap::<u32, Vec<usize>>::new();
-        for (row, &target) in targets[step.rows.clone()].iter().enumerate() {
-            groups.entry(target).or_default().push(row);
-        }
-        let mut changed = vec![Vec::new(); originals.count()];
-        for (target, rows) in groups {
-            let recipe = Recipe { target: Some(Target::Class(target)), ..recipe.clone() };
-            let group = originals.select(rows.iter().copied())?;
-            let places: Vec<_> = rows.iter().map(|&row| step.places()[row]).collect();
-            let crafted = craft_at(attacked, &group, &places, step.part.len(), &recipe, observer)?;
-            for (image, row) in rows.into_iter().enumerate() {
-                changed[row] = crafted.images.images(image..image + 1);
-            }
-        }
-        Ok(Dataset::unchecked(originals.shape(), Pixels::Floats(changed.concat()), None))
     }
 
     fn is_within_budget(&self, change: Norms) -> bool {

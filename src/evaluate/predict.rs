@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::network::{Mode, Network, Pass, PlanForBatch};
+use crate::graph::Wanted;
+use crate::kernel::Scores;
+use crate::network::{Mode, Network, Pass, PlanForBatch, halving};
 use crate::{Observer, Progress, Result};
 
 /// What a model says about one image.
@@ -65,8 +67,12 @@ impl Classifier {
     /// With batches that suit `images` images.
     pub fn new(network: &Network, images: usize, batch_size: Option<usize>) -> Result<Self> {
         ensure!(network.models() == 1, Mismatch, "this takes a network of one model");
-        let pass = Pass::forward_only(network, network.batch_size(images, batch_size)?)?;
-        Ok(Self { pass, forward: PlanForBatch::default() })
+        halving(network.gpu(), network.batch_size(images, batch_size, Wanted::NONE)?, |capacity| {
+            let pass = Pass::new(network, capacity, Wanted::NONE)?;
+            let mut forward = PlanForBatch::default();
+            forward.get(pass.batch(), || pass.forward(pass.batch(), Mode::Inference))?.prepare()?;
+            Ok(Self { pass, forward })
+        })
     }
 
     pub fn predict(&mut self, data: &Dataset, observer: Observer) -> Result<Vec<Prediction>> {
@@ -106,12 +112,11 @@ impl Classifier {
 
 /// For each image, the share of the last hidden layer's units that are above zero.
 pub(crate) fn activity(network: &Network, data: &Dataset) -> Result<Vec<f64>> {
-    let last = network.architecture().weighted().last();
-    let hidden = last.map_or(1, |(_, geometry)| geometry.input.size());
+    let last = network.architecture().graph().products().last();
+    let hidden = last.map_or(1, |geometry| geometry.input.size());
     let mut shares = Vec::with_capacity(data.count());
-    Classifier::new(network, data.count(), None)?.run(data, |pass, range| {
-        let (values, size) =
-            (pass.last_hidden(), pass.last_hidden().size() / pass.batch().capacity());
+    Classifier::new(&network.up_to_features(), data.count(), None)?.run(data, |pass, range| {
+        let Scores { logits: values, classes: size, .. } = pass.scores();
         let share =
             |units: &[f32]| units.iter().filter(|&&unit| unit > 0.0).count() as f64 / hidden as f64;
         shares.extend(network.gpu().read(values)?.chunks(size).take(range.len()).map(share));

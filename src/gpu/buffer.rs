@@ -1,76 +1,91 @@
-//! Device memory, and moving values in and out of it.
+//! Buffers, real and virtual, and moving values in and out of them.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use wgpu::BufferUsages as Usages;
 
-use super::mirror::Kept;
 use super::{Gpu, device_error};
-use crate::Result;
 use crate::error::ensure;
+use crate::{Error, Result};
 
-/// Device memory that holds four-byte values. Clones refer to the same memory.
+pub(super) const USUAL: Usages = Usages::STORAGE.union(Usages::COPY_SRC).union(Usages::COPY_DST);
+
+/// Room for four-byte values. Clones refer to the same room.
 #[derive(Clone, Debug)]
 pub struct Buffer {
-    pub(super) raw: wgpu::Buffer,
-    pub(super) kept: Option<Arc<Kept>>,
+    size: usize,
+    memory: Arc<Memory>,
+}
+
+#[derive(Debug)]
+enum Memory {
+    Device(wgpu::Buffer),
+    /// It gets memory only while a plan needs its values, and shares that with others.
+    Scratch,
+    /// Values that go to the device when a plan that reads them is prepared.
+    Constant(Vec<u32>, OnceLock<wgpu::Buffer>),
+    /// It would be on the device, if there were one.
+    Absent,
 }
 
 impl PartialEq for Buffer {
     fn eq(&self, other: &Self) -> bool {
-        self.raw == other.raw
+        Arc::ptr_eq(&self.memory, &other.memory)
+            || (self.raw().is_some() && self.raw() == other.raw())
+    }
+}
+
+impl Eq for Buffer {}
+
+impl Hash for Buffer {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self.raw() {
+            Some(raw) => raw.hash(state),
+            None => Arc::as_ptr(&self.memory).hash(state),
+        }
     }
 }
 
 impl Buffer {
     /// How many four-byte values fit.
     pub fn size(&self) -> usize {
-        self.raw.size() as usize / 4
+        self.size
     }
 
-    /// The wgpu buffer inside.
-    pub fn raw(&self) -> &wgpu::Buffer {
-        self.may_change();
-        &self.raw
+    /// The wgpu buffer inside. A virtual buffer has none.
+    pub fn raw(&self) -> Option<&wgpu::Buffer> {
+        if let Memory::Device(raw) = &*self.memory { Some(raw) } else { None }
     }
 
-    /// Marks values that will probably stay as they are, such as a trained model's weights.
-    pub(crate) fn settled(self) -> Self {
-        Self { kept: Some(Arc::default()), ..self }
+    pub(crate) fn is_scratch(&self) -> bool {
+        matches!(*self.memory, Memory::Scratch)
     }
 
-    fn mapped_values<T: Pod>(&self) -> Result<Vec<T>> {
-        Ok(bytemuck::pod_collect_to_vec(&self.raw.get_mapped_range(..).map_err(device_error)?))
-    }
-
-    pub(super) fn may_change(&self) {
-        self.kept.iter().for_each(|kept| kept.spoil());
+    pub(super) fn usage(&self) -> Usages {
+        self.raw().map_or(USUAL, wgpu::Buffer::usage)
     }
 }
 
 /// Wraps the caller's own buffer. Kernels need the `STORAGE` usage, [`Gpu::read`] needs `COPY_SRC`
 /// and [`Gpu::write`] needs `COPY_DST`.
 impl From<wgpu::Buffer> for Buffer {
-    fn from(buffer: wgpu::Buffer) -> Self {
-        Self { raw: buffer, kept: None }
+    fn from(raw: wgpu::Buffer) -> Self {
+        Self { size: raw.size() as usize / 4, memory: Memory::Device(raw).into() }
     }
 }
 
 impl Gpu {
     /// A buffer of `size` four-byte zeros.
     pub fn zeros(&self, size: usize) -> Result<Buffer> {
-        let mebibytes = |values: usize| values.div_ceil(1 << 18);
-        ensure!(
-            size <= self.largest_buffer(),
-            Limit,
-            "this needs a buffer of {} MiB, but {} allows {} MiB: use a smaller batch or network",
-            mebibytes(size),
-            self.adapter.name,
-            mebibytes(self.largest_buffer())
-        );
-        self.allocate(size, Usages::STORAGE | Usages::COPY_SRC | Usages::COPY_DST)
+        // An empty buffer can't be bound.
+        let absent = self.virtual_buffer(size.max(1), Memory::Absent)?;
+        if self.is_stand_in() {
+            Ok(absent)
+        } else {
+            self.allocate(absent.size, USUAL).map(Buffer::from)
+        }
     }
 
     /// A buffer that holds a copy of `values`.
@@ -80,22 +95,65 @@ impl Gpu {
         Ok(buffer)
     }
 
+    /// A virtual buffer, for values that pass between the dispatches of one plan. It has memory only
+    /// from the dispatch that writes them to the last that reads them, so the host can't see them.
+    pub fn scratch(&self, size: usize) -> Result<Buffer> {
+        self.virtual_buffer(size, Memory::Scratch)
+    }
+
+    /// A virtual buffer for plans to read these values from.
+    pub(crate) fn constant<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
+        let words: Vec<u32> = bytemuck::pod_collect_to_vec(values);
+        self.virtual_buffer(words.len(), Memory::Constant(words, OnceLock::new()))
+    }
+
+    fn virtual_buffer(&self, size: usize, memory: Memory) -> Result<Buffer> {
+        let mebibytes = |values: usize| values.div_ceil(1 << 18);
+        ensure!(
+            size <= self.largest_buffer(),
+            Limit,
+            "this needs a buffer of {} MiB, but {} allows {} MiB: use a smaller batch or network",
+            mebibytes(size),
+            self.adapter.name,
+            mebibytes(self.largest_buffer())
+        );
+        Ok(Buffer { size, memory: memory.into() })
+    }
+
     /// Overwrites part of a buffer, from the four-byte value at `offset` on. The write comes after
     /// the plans that have run and before those that will.
     pub fn write<T: Pod>(&self, buffer: &Buffer, offset: usize, values: &[T]) -> Result<()> {
         let bytes: &[u8] = bytemuck::cast_slice(values);
         let end = offset + bytes.len().div_ceil(4);
-        let size = buffer.size();
-        ensure!(end <= size, Mismatch, "write: {end} values don't fit a buffer of {size}");
-        buffer.may_change();
+        ensure!(
+            end <= buffer.size,
+            Mismatch,
+            "write: {end} values don't fit a buffer of {}",
+            buffer.size
+        );
+        if self.is_stand_in() {
+            Ok(())
+        } else {
+            self.write_bytes(&self.resident(buffer)?, offset, bytes)
+        }
+    }
+
+    pub(super) fn write_bytes(
+        &self,
+        raw: &wgpu::Buffer,
+        offset: usize,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let queue = self.queue()?;
         let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
+        let start = offset as u64 * 4;
         let mut tally = self.tally();
         tally.has_uploads = true;
-        self.queue.write_buffer(&buffer.raw, offset as u64 * 4, words);
+        queue.write_buffer(raw, start, words);
         if !tail.is_empty() {
             let mut last = [0; 4];
             last[..tail.len()].copy_from_slice(tail);
-            self.queue.write_buffer(&buffer.raw, (end as u64 - 1) * 4, &last);
+            queue.write_buffer(raw, start + words.len() as u64, &last);
         }
         self.check()
     }
@@ -108,36 +166,74 @@ impl Gpu {
     /// Like [`Gpu::read`] for several buffers, with one wait.
     pub(crate) fn read_all<T: Pod>(&self, buffers: &[&Buffer]) -> Result<Vec<Vec<T>>> {
         // The ledger comes last, so that it also vouches for the copies before it.
-        let sources = [buffers, &[self.ledger()?]].concat();
-        let readable =
-            |source: &&Buffer| self.allocate(source.size(), Usages::MAP_READ | Usages::COPY_DST);
+        let sources = buffers.iter().copied().chain([self.ledger()?]).map(|it| self.resident(it));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let readable = |source: &wgpu::Buffer| {
+            self.allocate(source.size() as usize / 4, Usages::MAP_READ | Usages::COPY_DST)
+        };
         let copies = sources.iter().map(readable).collect::<Result<Vec<_>>>()?;
         let submitted = self.submit(&[], |encoder| {
             for (source, copy) in sources.iter().zip(&copies) {
-                encoder.copy_buffer_to_buffer(&source.raw, 0, &copy.raw, 0, copy.raw.size());
+                encoder.copy_buffer_to_buffer(source, 0, copy, 0, copy.size());
             }
         })?;
         // A failed mapping shows below, as a range that isn't mapped.
-        copies.iter().for_each(|copy| copy.raw.map_async(wgpu::MapMode::Read, .., drop));
+        copies.iter().for_each(|copy| copy.map_async(wgpu::MapMode::Read, .., drop));
         self.wait_for(None)?;
-        self.confirm(&submitted, copies[buffers.len()].mapped_values::<u32>()?[0])?;
-        copies[..buffers.len()].iter().map(Buffer::mapped_values).collect()
+        self.confirm(&submitted, mapped_values::<u32>(&copies[buffers.len()])?[0])?;
+        copies[..buffers.len()].iter().map(mapped_values).collect()
     }
 
-    /// The size of all the buffers made so far, freed or not.
-    pub(crate) fn allocated_bytes(&self) -> usize {
-        self.allocated.load(Ordering::Relaxed)
+    /// The memory of a buffer that keeps its values between plans.
+    pub(super) fn resident(&self, buffer: &Buffer) -> Result<wgpu::Buffer> {
+        match &*buffer.memory {
+            Memory::Device(raw) => Ok(raw.clone()),
+            Memory::Constant(words, uploaded) => {
+                if let Some(raw) = uploaded.get() {
+                    return Ok(raw.clone());
+                }
+                let raw = self.allocate(words.len(), USUAL)?;
+                self.write_bytes(&raw, 0, bytemuck::cast_slice(words))?;
+                Ok(uploaded.get_or_init(|| raw).clone())
+            }
+            Memory::Scratch | Memory::Absent => {
+                Err(Error::Mismatch("a virtual buffer holds no values outside a plan".into()))
+            }
+        }
     }
 
-    pub(super) fn allocate(&self, size: usize, usage: Usages) -> Result<Buffer> {
-        self.allocated.fetch_add(4 * size, Ordering::Relaxed);
-        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
+    pub(super) fn allocate(&self, size: usize, usage: Usages) -> Result<wgpu::Buffer> {
+        let descriptor = wgpu::BufferDescriptor {
             label: None,
-            // An empty buffer can't be bound.
             size: size.max(1) as u64 * 4,
             usage,
             mapped_at_creation: false,
-        });
-        self.check().map(|()| buffer.into())
+        };
+        self.create(4 * size, |device| device.create_buffer(&descriptor))
     }
+
+    /// Makes a buffer or texture of about this size. Running out of memory here spoils nothing.
+    pub(super) fn create<T>(
+        &self,
+        bytes: usize,
+        make: impl FnOnce(&wgpu::Device) -> T,
+    ) -> Result<T> {
+        let device = self.device()?;
+        let scope = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+        let made = make(device);
+        let has_room = pollster::block_on(scope.pop()).is_none() && !self.faults.refuses(bytes);
+        self.check()?;
+        ensure!(
+            has_room,
+            OutOfMemory,
+            "{} is out of memory, with {} MiB more to place: use a smaller batch size or network",
+            self.adapter.name,
+            bytes.div_ceil(1 << 20)
+        );
+        Ok(made)
+    }
+}
+
+fn mapped_values<T: Pod>(buffer: &wgpu::Buffer) -> Result<Vec<T>> {
+    Ok(bytemuck::pod_collect_to_vec(&buffer.get_mapped_range(..).map_err(device_error)?))
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use sha2::{Digest, Sha256};
 
-use super::{Gpu, Plan};
+use super::{Dispatch, Gpu, locked};
 use crate::{Result, file};
 
 /// The file keeps the latest checks, up to this many.
@@ -22,7 +22,7 @@ pub(super) struct CheckCache {
 
 impl CheckCache {
     fn added(&self) -> MutexGuard<'_, Vec<String>> {
-        self.added.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.added)
     }
 }
 
@@ -51,33 +51,41 @@ impl Gpu {
     }
 }
 
-impl Plan {
-    /// Calls `check`, unless all of this plan's shaders have passed one: in this process, or for the
-    /// same `subject` in the cache. `check` returns false if it could neither pass nor fail them.
-    pub(crate) fn check_once(
-        &self,
-        subject: impl FnOnce() -> Result<String>,
-        check: impl FnOnce() -> Result<bool>,
-    ) -> Result<()> {
-        let programs = || self.dispatches.iter().map(|dispatch| &dispatch.program);
-        if programs().all(|program| program.is_checked.load(Ordering::Relaxed)) {
+/// A test that some shaders must pass before they first run.
+pub(super) struct Check {
+    pub dispatches: Vec<Arc<Dispatch>>,
+    /// What else its result depends on.
+    pub subject: String,
+    /// It returns false if it can neither pass nor fail them.
+    pub run: Box<dyn Fn() -> Result<bool> + Send + Sync>,
+}
+
+impl Check {
+    /// Runs it, unless all of its shaders have passed a check: in this process, or for the same
+    /// subject in the cache.
+    pub fn run_once(&self, gpu: &Gpu) -> Result<()> {
+        let programs =
+            self.dispatches.iter().map(|it| gpu.program(&it.shader)).collect::<Result<Vec<_>>>()?;
+        if programs.iter().all(|program| program.is_checked.load(Ordering::Relaxed)) {
             return Ok(());
         }
-        let passed = match self.gpu.check_cache.as_deref() {
-            None => check()?,
+        let passed = match gpu.check_cache.as_deref() {
+            None => (self.run)()?,
             Some(cache) => {
                 let shaders: BTreeSet<_> =
-                    programs().map(|program| program.source.digest()).collect();
-                let hash =
-                    shaders.iter().fold(Sha256::new_with_prefix(subject()?), Digest::chain_update);
+                    programs.iter().map(|program| program.source.digest()).collect();
+                let hash = shaders
+                    .iter()
+                    .fold(Sha256::new_with_prefix(&self.subject), Digest::chain_update);
                 let key = hex::encode(&hash.finalize()[..16]);
                 cache.stored.contains(&key)
-                    || check().inspect(|&passed| cache.added().extend(passed.then_some(key)))?
+                    || (self.run)()
+                        .inspect(|&passed| cache.added().extend(passed.then_some(key)))?
             }
         };
-        programs()
-            .filter(|_| passed)
-            .for_each(|program| program.is_checked.store(true, Ordering::Relaxed));
+        if passed {
+            programs.iter().for_each(|program| program.is_checked.store(true, Ordering::Relaxed));
+        }
         Ok(())
     }
 }

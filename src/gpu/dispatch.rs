@@ -1,43 +1,67 @@
-//! The description of one shader run: its template, constants, arguments and buffers.
+//! The description of one shader run: its template, options, arguments and buffers.
 
 use std::ops::Range;
 
-use wgpu::BufferUsages as Usages;
-
-use super::mirror::{MIRROR_ROW, Mirror};
-use super::plan::Bound;
-use super::shader::{Access, Binding, Constant, Shader};
-use super::{Buffer, Gpu, Plan};
+use super::Buffer;
+use super::mirror::{KeptMirrors, MIRROR_ROW};
+use super::shader::{Access, Binding, Record, Setting, Shader};
 use crate::Result;
 use crate::error::ensure;
 
 /// Every adapter allows this many workgroups along one dimension.
 const LONGEST_ROW: usize = 65_535;
 
-/// One shader run, being described. The shader's declarations are generated from the names given
-/// here, so the two sides can't drift apart.
+/// The part of a buffer that a shader uses.
+#[derive(Clone, Debug)]
+pub(crate) struct Span {
+    /// How many values the buffer must hold.
+    pub size: usize,
+    /// From the first value used to the last.
+    pub range: Range<usize>,
+    /// How many of those are used.
+    pub used: usize,
+}
+
+/// All of a buffer's first `size` values.
+impl From<usize> for Span {
+    fn from(size: usize) -> Self {
+        Self { size, range: 0..size, used: size }
+    }
+}
+
+/// A buffer as one dispatch uses it.
+#[derive(Clone)]
+pub(super) struct Use {
+    pub buffer: Buffer,
+    pub access: Access,
+    pub span: Span,
+    /// For a mirror of values that never change, where its texture is kept.
+    pub kept: Option<KeptMirrors>,
+}
+
+/// One shader run, as data. The shader's declarations are generated from the names given here, so
+/// the two sides can't drift apart.
 #[derive(Clone)]
 pub(crate) struct Dispatch {
-    label: String,
-    shader: Shader,
-    arguments: Vec<u32>,
-    /// Each buffer, with the values that the shader will touch.
-    buffers: Vec<(Buffer, Range<usize>)>,
-    flops: u64,
-    bytes: u64,
+    pub(super) label: String,
+    pub(super) shader: Shader,
+    pub(super) arguments: Vec<u32>,
+    /// In the order of the shader's bindings.
+    pub(super) uses: Vec<Use>,
+    pub(super) grid: [usize; 3],
+    pub(super) flops: u64,
 }
 
 impl Dispatch {
     /// Starts from a file under `shaders/`.
     pub fn new(label: impl Into<String>, template: &'static str) -> Self {
-        let shader = Shader { template, ..Shader::default() };
         Self {
             label: label.into(),
-            shader,
+            shader: Shader { template, ..Shader::default() },
             arguments: Vec::new(),
-            buffers: Vec::new(),
+            uses: Vec::new(),
+            grid: [0; 3],
             flops: 0,
-            bytes: 0,
         }
     }
 
@@ -48,20 +72,27 @@ impl Dispatch {
     }
 
     /// A WGSL `const` that the template sees too. Each value compiles a shader of its own.
-    pub fn constant(mut self, name: &'static str, value: usize) -> Self {
-        self.shader.constants.push((name, Constant::Number(value)));
-        self
+    pub fn constant(self, name: &'static str, value: usize) -> Self {
+        self.option(name, Setting::Number(value))
     }
 
     /// A switch for the template.
-    pub fn flag(mut self, name: &'static str, on: bool) -> Self {
-        self.shader.constants.push((name, Constant::Flag(on)));
-        self
+    pub fn flag(self, name: &'static str, on: bool) -> Self {
+        self.option(name, Setting::Flag(on))
     }
 
     /// A name for the template, such as that of a file to include.
-    pub fn part(mut self, name: &'static str, template: &'static str) -> Self {
-        self.shader.constants.push((name, Constant::Template(template)));
+    pub fn part(self, name: &'static str, text: &'static str) -> Self {
+        self.option(name, Setting::Text(text.into()))
+    }
+
+    /// Records for the template to loop over.
+    pub fn list(self, name: &'static str, records: Vec<Record>) -> Self {
+        self.option(name, Setting::List(records))
+    }
+
+    fn option(mut self, name: &'static str, setting: Setting) -> Self {
+        self.shader.options.push((name, setting));
         self
     }
 
@@ -81,36 +112,40 @@ impl Dispatch {
         self
     }
 
-    /// Binds a buffer whose first `size` values the shader may read.
-    pub fn reads(self, name: &'static str, buffer: &Buffer, size: usize) -> Self {
-        self.bind(Binding { name, access: Access::Read }, buffer, 0..size)
-    }
-
-    /// Binds a buffer whose first `size` values the shader may read and write.
-    pub fn writes(self, name: &'static str, buffer: &Buffer, size: usize) -> Self {
-        buffer.may_change();
-        self.bind(Binding { name, access: Access::Write }, buffer, 0..size)
-    }
-
-    /// Binds a texture, with `width` values in a texel, that `values` of a buffer are copied into
-    /// before each run. Texel `i` is at column `i % MIRROR_ROW` of row `i / MIRROR_ROW`.
-    pub fn mirrors(
-        self,
-        name: &'static str,
-        buffer: &Buffer,
-        width: usize,
-        values: Range<usize>,
-    ) -> Self {
-        self.constant("MIRROR_ROW", MIRROR_ROW).bind(
-            Binding { name, access: Access::Mirror(width) },
-            buffer,
-            values,
+    /// Binds a buffer that the shader may read.
+    pub fn reads(self, name: &str, buffer: &Buffer, span: impl Into<Span>) -> Self {
+        self.bind(
+            name,
+            Use { buffer: buffer.clone(), access: Access::Read, span: span.into(), kept: None },
         )
     }
 
-    fn bind(mut self, binding: Binding, buffer: &Buffer, values: Range<usize>) -> Self {
-        self.shader.bindings.push(binding);
-        self.buffers.push((buffer.clone(), values));
+    /// Binds a buffer that the shader may read and write. The span of a scratch buffer holds nothing
+    /// of use before, and must be written whole.
+    pub fn writes(self, name: &str, buffer: &Buffer, span: impl Into<Span>) -> Self {
+        self.bind(
+            name,
+            Use { buffer: buffer.clone(), access: Access::Write, span: span.into(), kept: None },
+        )
+    }
+
+    /// Binds a texture, with `width` values in a texel, that a span of a buffer is copied into: before
+    /// each run, or once if it is `kept`. Texel `i` is at column `i % MIRROR_ROW` of row `i / MIRROR_ROW`.
+    pub fn mirrors(
+        self,
+        name: &str,
+        buffer: &Buffer,
+        width: usize,
+        span: Span,
+        kept: Option<KeptMirrors>,
+    ) -> Self {
+        let mirror = Use { buffer: buffer.clone(), access: Access::Mirror(width), span, kept };
+        self.constant("MIRROR_ROW", MIRROR_ROW).bind(name, mirror)
+    }
+
+    fn bind(mut self, name: &str, used: Use) -> Self {
+        self.shader.bindings.push(Binding { name: name.into(), access: used.access });
+        self.uses.push(used);
         self
     }
 
@@ -120,86 +155,41 @@ impl Dispatch {
         self
     }
 
-    /// Notes the least memory that it moves: `values` of each buffer so far, or all of a smaller one.
-    pub fn streams(mut self, values: usize) -> Self {
-        self.bytes = self.buffers.iter().map(|(_, bound)| 4 * bound.len().min(values) as u64).sum();
-        self
+    /// The least memory that it moves: each value that it uses, once.
+    pub(super) fn bytes(&self) -> u64 {
+        self.uses.iter().map(|it| 4 * it.span.used as u64).sum()
     }
 
-    /// Compiles the shader if it is new, and plans `workgroups` of it in each of `layers`.
-    pub fn plan(mut self, gpu: &Gpu, workgroups: usize, layers: usize) -> Result<Plan> {
-        let mut plan = Plan::new(gpu);
-        if workgroups == 0 || layers == 0 {
-            return Ok(plan);
-        }
+    /// Checks the buffers, and lays out `workgroups` in each of `layers`.
+    pub(super) fn with_grid(mut self, workgroups: usize, layers: usize) -> Result<Self> {
         self.check_buffers()?;
         let rows = workgroups.div_ceil(LONGEST_ROW);
-        let grid = [workgroups.div_ceil(rows), rows, layers];
-        self = self.count("grid_width", grid[0]);
-        let program = gpu.program(&self.shader)?;
-        let padded = self.arguments.len().next_multiple_of(4);
-        let arguments = gpu.allocate(padded, Usages::UNIFORM | Usages::COPY_DST)?;
-        gpu.write(&arguments, 0, &self.arguments)?;
-        let bound = || self.shader.bindings.iter().zip(&self.buffers);
-        let mirrors: Vec<_> = (bound().enumerate())
-            .map(|(index, (binding, (buffer, values)))| match binding.access {
-                Access::Mirror(width) => {
-                    Mirror::new(gpu, index, buffer, width, values.clone()).map(Some)
-                }
-                Access::Read | Access::Write => Ok(None),
-            })
-            .collect::<Result<_>>()?;
-        let named =
-            self.buffers.iter().zip(&mirrors).map(|((buffer, values), mirror)| match mirror {
-                Some(mirror) => wgpu::BindingResource::TextureView(&mirror.view),
-                None => wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-                    size: wgpu::BufferSize::new(values.end as u64 * 4),
-                    ..buffer.raw.as_entire_buffer_binding()
-                }),
-            });
-        let entries: Vec<_> =
-            (std::iter::once(arguments.raw.as_entire_binding()).chain(named).zip(0..))
-                .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })
-                .collect();
-        let descriptor =
-            wgpu::BindGroupDescriptor { label: None, layout: &program.layout, entries: &entries };
-        let bindings = gpu.device.create_bind_group(&descriptor);
-        gpu.check()?;
-        let workgroups = grid.map(|count| count as u32);
-        let mirrors = mirrors.into_iter().flatten().collect();
-        plan.push(Bound {
-            label: self.label,
-            program,
-            bindings,
-            mirrors,
-            workgroups,
-            flops: self.flops,
-            bytes: self.bytes,
-        });
-        Ok(plan)
+        let width = workgroups.div_ceil(rows);
+        self.grid = [width, rows, layers];
+        Ok(self.count("grid_width", width))
     }
 
     fn check_buffers(&self) -> Result<()> {
         let label = &self.label;
-        let bound: Vec<_> = self.shader.bindings.iter().zip(&self.buffers).collect();
-        for (index, (Binding { name, access }, (buffer, values))) in bound.iter().enumerate() {
-            let (held, needed) = (buffer.size(), values.end);
+        let named = || self.shader.bindings.iter().map(|it| &it.name).zip(&self.uses);
+        for (index, (name, Use { buffer, access, span, .. })) in named().enumerate() {
             ensure!(
-                held >= needed,
+                buffer.size() >= span.size,
                 Mismatch,
-                "{label}: `{name}` needs {needed} values, but its buffer holds {held}"
+                "{label}: `{name}` needs {} values, but its buffer holds {}",
+                span.size,
+                buffer.size()
             );
             ensure!(
-                buffer.raw.usage().contains(Usages::STORAGE),
+                buffer.usage().contains(wgpu::BufferUsages::STORAGE),
                 Mismatch,
                 "{label}: the buffer for `{name}` lacks the STORAGE usage"
             );
-            for (other, (other_buffer, _)) in &bound[..index] {
+            for (other_name, other) in named().take(index) {
                 ensure!(
-                    buffer != other_buffer || ![*access, other.access].contains(&Access::Write),
+                    *buffer != other.buffer || ![*access, other.access].contains(&Access::Write),
                     Mismatch,
-                    "{label}: `{}` and `{name}` must be different buffers",
-                    other.name
+                    "{label}: `{other_name}` and `{name}` must be different buffers"
                 );
             }
         }

@@ -19,11 +19,18 @@ pub(super) struct Faults {
     /// Each fault, with the chances at which it strikes and the number of chances so far.
     #[cfg(test)]
     planned: std::sync::Mutex<Vec<(Fault, std::ops::Range<usize>, usize)>>,
+    /// The most bytes that one allocation may have.
+    #[cfg(test)]
+    room: std::sync::OnceLock<usize>,
 }
 
 #[cfg(not(test))]
 impl Faults {
     pub fn strikes(&self, _: Fault) -> bool {
+        false
+    }
+
+    pub fn refuses(&self, _: usize) -> bool {
         false
     }
 }
@@ -37,6 +44,11 @@ impl Faults {
             due.contains(&(*chances - 1))
         })
     }
+
+    /// Whether an allocation of this size fails.
+    pub fn refuses(&self, bytes: usize) -> bool {
+        self.room.get().is_some_and(|&room| bytes > room)
+    }
 }
 
 #[cfg(test)]
@@ -48,12 +60,17 @@ impl super::Gpu {
         Ok(gpu)
     }
 
+    /// A new device that runs out of memory at any allocation above this size.
+    pub(crate) fn with_room_for(bytes: usize) -> crate::Result<Self> {
+        Self::new().inspect(|gpu| _ = gpu.faults.room.set(bytes))
+    }
+
     /// How many chances its fault has had.
     pub(crate) fn fault_chances(&self) -> usize {
         self.faults.planned.lock().unwrap()[0].2
     }
 
     pub(crate) fn lose_the_device(&self) {
-        self.device.destroy();
+        self.device().unwrap().destroy();
     }
 }

@@ -6,98 +6,51 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use super::{Buffer, Gpu};
+use super::{Buffer, Gpu, locked};
 use crate::Result;
 
 /// Texels in a row. WebGPU's default limits allow a square of this side.
 pub(super) const MIRROR_ROW: usize = 8192;
 
-/// Textures by binding, values in a texel, and rows. A mirror is filled just before its dispatch,
-/// so all dispatches can share them.
-pub(super) type Textures = Mutex<HashMap<(usize, usize, usize), wgpu::Texture>>;
+/// Mirrors of buffers whose values never change, which so are filled only once. Clones share them.
+#[derive(Clone, Default)]
+pub(crate) struct KeptMirrors(Arc<Mutex<HashMap<Mirrored, wgpu::Texture>>>);
 
-/// A settled buffer's own texture, which is filled only once unless the buffer may have changed.
-#[derive(Debug, Default)]
-pub(super) struct Kept {
-    /// With the values in a texel, and the texels.
-    copy: OnceLock<(wgpu::Texture, usize, Range<usize>)>,
-    spoilt: AtomicBool,
-}
-
-impl Kept {
-    pub fn spoil(&self) {
-        self.spoilt.store(true, Ordering::Relaxed);
-    }
-
-    fn holds(&self) -> bool {
-        !self.spoilt.load(Ordering::Relaxed)
-    }
-}
-
-/// A texture whose texels, row after row, hold a buffer's values.
-#[derive(Clone)]
-pub(super) struct Mirror {
-    buffer: wgpu::Buffer,
-    texture: wgpu::Texture,
-    pub view: wgpu::TextureView,
+/// The values that a mirror holds.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Mirrored {
+    pub buffer: Buffer,
     /// Values in a texel: 1 or 4.
-    width: usize,
-    /// The texels that are copied.
-    texels: Range<usize>,
-    kept: Option<Arc<Kept>>,
+    pub width: usize,
+    pub values: Range<usize>,
 }
 
-impl Mirror {
-    pub fn new(
-        gpu: &Gpu,
-        binding: usize,
-        buffer: &Buffer,
-        width: usize,
-        values: Range<usize>,
-    ) -> Result<Self> {
-        let texels = values.start / width..values.end / width;
-        let rows = texels.end.div_ceil(MIRROR_ROW);
-        let of = |texture: &wgpu::Texture, kept| Self {
-            buffer: buffer.raw.clone(),
-            texture: texture.clone(),
-            view: texture.create_view(&Default::default()),
-            width,
-            texels: texels.clone(),
-            kept,
-        };
-        if let Some(kept) = buffer.kept.as_ref().filter(|kept| kept.holds()) {
-            if kept.copy.get().is_none() {
-                let texture = gpu.texture(width, rows);
-                gpu.submit(&[], |encoder| of(&texture, None).fill(encoder))?;
-                _ = kept.copy.set((texture, width, texels.clone()));
-            }
-            if let Some((texture, ..)) =
-                kept.copy.get().filter(|it| (it.1, &it.2) == (width, &texels))
-            {
-                return Ok(of(texture, Some(kept.clone())));
-            }
-        }
-        let rows = rows.next_power_of_two();
-        let mut textures = gpu.textures.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(of(
-            textures.entry((binding, width, rows)).or_insert_with(|| gpu.texture(width, rows)),
-            None,
-        ))
+impl Mirrored {
+    /// The rows of texels that its texture needs.
+    pub fn rows(&self) -> usize {
+        (self.values.end / self.width).div_ceil(MIRROR_ROW)
     }
+}
 
+/// A copy from a buffer into a texture whose texels, row after row, hold the values.
+pub(super) struct Filling {
+    pub mirrored: Mirrored,
+    pub source: wgpu::Buffer,
+    pub texture: wgpu::Texture,
+}
+
+impl Filling {
     /// Copies the whole rows, and then the part of the last.
-    pub fn fill(&self, encoder: &mut wgpu::CommandEncoder) {
-        if self.kept.as_ref().is_some_and(|kept| kept.holds()) {
-            return;
-        }
-        let (first, last) = (self.texels.start / MIRROR_ROW, self.texels.end / MIRROR_ROW);
-        let row_bytes = MIRROR_ROW * self.width * 4;
+    pub fn record(&self, encoder: &mut wgpu::CommandEncoder) {
+        let Mirrored { width, ref values, .. } = self.mirrored;
+        let first = values.start / width / MIRROR_ROW;
+        let last = values.end / width / MIRROR_ROW;
+        let row_bytes = texture_bytes(width, 1);
         let pieces = [
             (first, extent(MIRROR_ROW, last - first)),
-            (last, extent(self.texels.end % MIRROR_ROW, 1)),
+            (last, extent(values.end / width % MIRROR_ROW, 1)),
         ];
         for (row, size) in pieces.into_iter().filter(|(_, size)| size.width * size.height > 0) {
             let layout = wgpu::TexelCopyBufferLayout {
@@ -107,7 +60,7 @@ impl Mirror {
             };
             let origin = wgpu::Origin3d { y: row as u32, ..wgpu::Origin3d::ZERO };
             encoder.copy_buffer_to_texture(
-                wgpu::TexelCopyBufferInfo { buffer: &self.buffer, layout },
+                wgpu::TexelCopyBufferInfo { buffer: &self.source, layout },
                 wgpu::TexelCopyTextureInfo { origin, ..self.texture.as_image_copy() },
                 size,
             );
@@ -115,9 +68,24 @@ impl Mirror {
     }
 }
 
+impl KeptMirrors {
+    /// The texture that holds these values. The first call fills it.
+    pub(super) fn texture(&self, gpu: &Gpu, mirrored: Mirrored) -> Result<wgpu::Texture> {
+        let mut textures = locked(&self.0);
+        if let Some(texture) = textures.get(&mirrored) {
+            return Ok(texture.clone());
+        }
+        let texture = gpu.texture(mirrored.width, mirrored.rows())?;
+        let filling = Filling { source: gpu.resident(&mirrored.buffer)?, mirrored, texture };
+        gpu.submit_copy(|encoder| filling.record(encoder))?;
+        textures.insert(filling.mirrored, filling.texture.clone());
+        Ok(filling.texture)
+    }
+}
+
 impl Gpu {
-    fn texture(&self, width: usize, rows: usize) -> wgpu::Texture {
-        self.device.create_texture(&wgpu::TextureDescriptor {
+    pub(super) fn texture(&self, width: usize, rows: usize) -> Result<wgpu::Texture> {
+        let descriptor = wgpu::TextureDescriptor {
             label: None,
             size: extent(MIRROR_ROW, rows),
             mip_level_count: 1,
@@ -127,15 +95,20 @@ impl Gpu {
             usage: wgpu::TextureUsages::STORAGE_BINDING | wgpu::TextureUsages::COPY_DST,
             view_formats: &[],
             texture_binding_view_dimension: None,
-        })
+        };
+        self.create(texture_bytes(width, rows), |device| device.create_texture(&descriptor))
     }
 
     /// Whether a buffer can be read through a mirror with `width` values in a texel.
     pub(crate) fn can_mirror(&self, buffer: &Buffer, width: usize) -> bool {
-        let side = self.device.limits().max_texture_dimension_2d as usize;
+        let side = self.abilities.limits.max_texture_dimension_2d as usize;
         let fits = side >= MIRROR_ROW && buffer.size() / width <= MIRROR_ROW * MIRROR_ROW;
-        fits && buffer.raw.usage().contains(wgpu::BufferUsages::COPY_SRC)
+        fits && buffer.usage().contains(wgpu::BufferUsages::COPY_SRC)
     }
+}
+
+pub(super) fn texture_bytes(width: usize, rows: usize) -> usize {
+    4 * width * MIRROR_ROW * rows
 }
 
 pub(super) fn format(width: usize) -> wgpu::TextureFormat {

@@ -1,10 +1,13 @@
 //! The device, its buffers, shader assembly and plans. Nothing here knows machine learning.
 
 mod adapter;
+mod bind;
 mod buffer;
 mod check_cache;
 mod dispatch;
 mod faults;
+mod liveness;
+mod memory;
 mod mirror;
 mod pipeline_cache;
 mod plan;
@@ -14,16 +17,19 @@ mod stand_in;
 mod submission;
 mod timing;
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 pub use adapter::{Adapter, HlslCompiler, adapters, prepare_environment};
 pub use buffer::Buffer;
-pub(crate) use dispatch::Dispatch;
+pub(crate) use dispatch::{Dispatch, Span};
 pub(crate) use faults::Fault;
+pub(crate) use memory::Arena;
+pub(crate) use mirror::KeptMirrors;
 pub use plan::Plan;
 pub(crate) use plan::SUBMISSION_FLOPS;
+pub(crate) use shader::{Record, Setting};
 pub use source::ShaderSource;
+pub use stand_in::StandIn;
 pub use timing::DispatchTime;
 use wgpu::Features;
 
@@ -33,19 +39,26 @@ use crate::{Error, Result};
 /// An open device. Clones share the device and its compiled shaders.
 #[derive(Clone)]
 pub struct Gpu {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
+    /// A stand-in has none.
+    handles: Option<(wgpu::Device, wgpu::Queue)>,
     adapter: Arc<Adapter>,
-    matrix_side: Option<usize>,
+    abilities: Arc<Abilities>,
     programs: Arc<shader::Programs>,
     pipeline_cache: Option<Arc<pipeline_cache::PipelineCache>>,
     check_cache: Option<Arc<check_cache::CheckCache>>,
     ledger: Arc<submission::Ledger>,
     faults: Arc<faults::Faults>,
-    textures: Arc<mirror::Textures>,
-    allocated: Arc<AtomicUsize>,
     /// The first error that wgpu reported through a callback, or that the ledger showed.
     fault: Arc<OnceLock<String>>,
+}
+
+/// All that planning needs to know of a device.
+#[derive(Clone)]
+struct Abilities {
+    limits: wgpu::Limits,
+    /// The least and the most invocations in a subgroup, where there are subgroups.
+    lanes: Option<[usize; 2]>,
+    matrix_side: Option<usize>,
 }
 
 impl Gpu {
@@ -68,8 +81,9 @@ impl Gpu {
         let gpu = match baseline {
             true => Self::request(&adapter, Features::empty(), wgpu::Limits::defaults()),
             false => Self::request(&adapter, adapter.features() & useful, adapter.limits()),
-        };
-        Ok(Self { adapter: Arc::new(described), matrix_side, ..gpu? })
+        }?;
+        let abilities = Abilities { matrix_side, ..(*gpu.abilities).clone() };
+        Ok(Self { adapter: Arc::new(described), abilities: Arc::new(abilities), ..gpu })
     }
 
     fn request(
@@ -87,11 +101,11 @@ impl Gpu {
         };
         let (device, queue) =
             pollster::block_on(adapter.request_device(&descriptor)).map_err(device_error)?;
-        let gpu = Self::from_device(device, queue);
+        let gpu = Self::from_device(device.clone(), queue);
         let fault = gpu.fault.clone();
-        gpu.device.on_uncaptured_error(Arc::new(move |error| _ = fault.set(describe(error))));
+        device.on_uncaptured_error(Arc::new(move |error| _ = fault.set(describe(error))));
         let fault = gpu.fault.clone();
-        gpu.device.set_device_lost_callback(move |_, cause| {
+        device.set_device_lost_callback(move |_, cause| {
             _ = fault.set(format!("the device was lost ({})", one_line(cause)));
         });
         Ok(gpu)
@@ -101,19 +115,27 @@ impl Gpu {
     ///
     /// No feature is required. On a software adapter, `Features::SUBGROUP` is many times faster.
     pub fn from_device(device: wgpu::Device, queue: wgpu::Queue) -> Self {
-        let adapter = Arc::new(Adapter::from(device.adapter_info()));
+        let info = device.adapter_info();
+        let lanes = [info.subgroup_min_size, info.subgroup_max_size].map(|size| size as usize);
+        let lanes = device.features().contains(Features::SUBGROUP).then_some(lanes);
+        let abilities = Abilities { limits: device.limits(), lanes, matrix_side: None };
+        Self::with_handles(Some((device, queue)), info.into(), abilities)
+    }
+
+    fn with_handles(
+        handles: Option<(wgpu::Device, wgpu::Queue)>,
+        adapter: Adapter,
+        abilities: Abilities,
+    ) -> Self {
         Self {
-            device,
-            queue,
-            adapter,
-            matrix_side: None,
+            handles,
+            adapter: Arc::new(adapter),
+            abilities: Arc::new(abilities),
             programs: Arc::default(),
             pipeline_cache: None,
             check_cache: None,
             ledger: Arc::default(),
             faults: Arc::default(),
-            textures: Arc::default(),
-            allocated: Arc::default(),
             fault: Arc::default(),
         }
     }
@@ -125,17 +147,16 @@ impl Gpu {
 
     /// The number of invocations that are sure to share a subgroup, where there are subgroups.
     pub fn subgroup_size(&self) -> Option<usize> {
-        let supported = self.device.features().contains(Features::SUBGROUP);
-        supported.then(|| self.device.adapter_info().subgroup_min_size as usize)
+        self.abilities.lanes.map(|[least, _]| least)
     }
 
     /// The side of the device's `f16` cooperative matrices, and the largest size of a subgroup.
     pub(crate) fn matrix_units(&self) -> Option<(usize, usize)> {
-        self.matrix_side.map(|side| (side, self.device.adapter_info().subgroup_max_size as usize))
+        self.abilities.matrix_side.zip(self.abilities.lanes.map(|[_, most]| most))
     }
 
     pub(crate) fn fits_workgroup(&self, invocations: usize, bytes: usize) -> bool {
-        let limits = self.device.limits();
+        let limits = &self.abilities.limits;
         let most =
             limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
         invocations <= most as usize && bytes <= limits.max_compute_workgroup_storage_size as usize
@@ -143,7 +164,7 @@ impl Gpu {
 
     /// The most four-byte values that one buffer may hold.
     pub fn largest_buffer(&self) -> usize {
-        let limits = self.device.limits();
+        let limits = &self.abilities.limits;
         let bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
         // Shaders address bytes with 32 bits.
         (bytes.min(u32::MAX.into()) / 4) as usize
@@ -156,14 +177,33 @@ impl Gpu {
 
     fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
         self.check()?;
-        let waited = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        let waited = self.device()?.poll(wgpu::PollType::Wait { submission_index, timeout: None });
         self.check()?;
         waited.map(drop).map_err(device_error)
+    }
+
+    fn handles(&self) -> Result<&(wgpu::Device, wgpu::Queue)> {
+        self.handles
+            .as_ref()
+            .ok_or_else(|| device_error("a stand-in can plan work, but not run it"))
+    }
+
+    fn device(&self) -> Result<&wgpu::Device> {
+        Ok(&self.handles()?.0)
+    }
+
+    fn queue(&self) -> Result<&wgpu::Queue> {
+        Ok(&self.handles()?.1)
     }
 
     fn check(&self) -> Result<()> {
         self.fault.get().map_or(Ok(()), |fault| Err(device_error(fault)))
     }
+}
+
+/// A thread that panicked leaves these values whole, so its poison is ignored.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn device_error(cause: impl std::fmt::Display) -> Error {

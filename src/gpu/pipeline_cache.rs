@@ -19,9 +19,10 @@ pub(super) struct PipelineCache {
 impl Gpu {
     /// Compiles through a cache in `folder`. A missing or damaged cache only costs time.
     pub fn with_pipeline_cache(mut self, folder: &Path) -> Self {
-        let supported = self.device.features().contains(wgpu::Features::PIPELINE_CACHE);
+        let Ok(device) = self.device() else { return self };
+        let supported = device.features().contains(wgpu::Features::PIPELINE_CACHE);
         let Some(key) =
-            wgpu::util::pipeline_cache_key(&self.device.adapter_info()).filter(|_| supported)
+            wgpu::util::pipeline_cache_key(&device.adapter_info()).filter(|_| supported)
         else {
             return self;
         };
@@ -33,7 +34,7 @@ impl Gpu {
             .map(|(_, data)| data);
         let descriptor = wgpu::PipelineCacheDescriptor { label: None, data, fallback: true };
         // SAFETY: the checksum shows that these are the bytes that `get_data` gave.
-        let raw = unsafe { self.device.create_pipeline_cache(&descriptor) };
+        let raw = unsafe { device.create_pipeline_cache(&descriptor) };
         self.pipeline_cache =
             Some(PipelineCache { raw, path, loaded: data.map_or(0, <[u8]>::len) }.into());
         self

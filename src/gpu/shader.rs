@@ -1,13 +1,13 @@
 //! Assembling WGSL from the templates under `shaders/`, and compiling each variant once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, UndefinedBehavior, Value};
 
-use super::{Fault, Gpu, ShaderSource, device_error, mirror};
+use super::{Fault, Gpu, ShaderSource, device_error, locked, mirror};
 use crate::Result;
 
 static SHADERS: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/shaders");
@@ -31,22 +31,51 @@ static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Shader {
     pub template: &'static str,
-    pub constants: Vec<(&'static str, Constant)>,
+    pub options: Record,
     /// The name and WGSL type of each field of `args`.
     pub arguments: Vec<(&'static str, &'static str)>,
     pub bindings: Vec<Binding>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Constant {
+/// Named options for a template.
+pub(crate) type Record = Vec<(&'static str, Setting)>;
+
+/// The value of an option.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Setting {
     Number(usize),
     Flag(bool),
-    Template(&'static str),
+    Text(String),
+    List(Vec<Record>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+impl From<usize> for Setting {
+    fn from(number: usize) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<&str> for Setting {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+fn template_values(record: &Record) -> BTreeMap<&'static str, Value> {
+    let value = |setting: &Setting| match setting {
+        Setting::Number(number) => Value::from(*number),
+        Setting::Flag(on) => Value::from(*on),
+        Setting::Text(text) => Value::from(text.as_str()),
+        Setting::List(records) => {
+            records.iter().map(|it| Value::from(template_values(it))).collect()
+        }
+    };
+    record.iter().map(|(name, setting)| (*name, value(setting))).collect()
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Binding {
-    pub name: &'static str,
+    pub name: String,
     pub access: Access,
 }
 
@@ -70,24 +99,22 @@ pub(super) struct Program {
 pub(super) type Programs = Mutex<HashMap<Shader, Arc<Program>>>;
 
 impl Shader {
+    pub fn source(&self) -> Result<ShaderSource> {
+        let wgsl = self.render().map_err(|error| device_error(root_cause(&error)))?;
+        Ok(ShaderSource { family: self.family(), wgsl })
+    }
+
     fn render(&self) -> Result<String, minijinja::Error> {
-        let mut context = BTreeMap::<&str, Value>::new();
-        let mut numbers = BTreeMap::new();
-        for &(name, constant) in &self.constants {
-            let value = match constant {
-                Constant::Number(number) => (*numbers.entry(name).or_insert(number)).into(),
-                Constant::Flag(on) => on.into(),
-                Constant::Template(template) => template.into(),
-            };
-            context.insert(name, value);
-        }
+        let mut context = template_values(&self.options);
+        let mut numbers = context.clone();
+        numbers.retain(|_, value| value.is_number());
         let declarations = self.bindings.iter().zip(1..).map(|(binding, index)| {
             let space = match binding.access {
                 Access::Read => "<storage, read>",
                 Access::Write => "<storage, read_write>",
                 Access::Mirror(_) => "",
             };
-            (binding.name, format!("@group(0) @binding({index}) var{space}"))
+            (binding.name.clone(), format!("@group(0) @binding({index}) var{space}"))
         });
         let arguments = self.arguments.iter().map(|(name, kind)| Value::from(vec![*name, *kind]));
         context.extend([
@@ -101,12 +128,13 @@ impl Shader {
 
     /// The names of its templates, without their folders.
     fn family(&self) -> String {
-        let parts = self.constants.iter().filter_map(|(_, constant)| match constant {
-            Constant::Template(template) => Some(*template),
-            Constant::Number(_) | Constant::Flag(_) => None,
+        let parts = self.options.iter().filter_map(|(_, setting)| match setting {
+            Setting::Text(text) => Some(text.as_str()),
+            _ => None,
         });
-        let stem = |path: &'static str| path.rsplit('/').next()?.strip_suffix(".wgsl");
-        std::iter::once(self.template).chain(parts).filter_map(stem).collect::<Vec<_>>().join("-")
+        let files =
+            std::iter::once(self.template).chain(parts).filter_map(|it| it.rsplit('/').next());
+        files.filter_map(|file| file.strip_suffix(".wgsl")).collect::<Vec<_>>().join("-")
     }
 
     fn layout(&self) -> Vec<wgpu::BindGroupLayoutEntry> {
@@ -139,26 +167,44 @@ impl Shader {
 impl Gpu {
     /// Every shader compiled so far.
     pub fn compiled_shaders(&self) -> Vec<ShaderSource> {
-        let programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        programs.values().map(|program| program.source.clone()).collect()
+        locked(&self.programs).values().map(|program| program.source.clone()).collect()
+    }
+
+    /// Compiles those that are new, on all cores.
+    pub(super) fn compile_all<'a>(&self, shaders: impl Iterator<Item = &'a Shader>) -> Result<()> {
+        let mut new: HashSet<_> = shaders.collect();
+        new.retain(|shader| !locked(&self.programs).contains_key(shader));
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(new.len());
+        let queue = Mutex::new(new.into_iter());
+        let work = || {
+            std::iter::from_fn(|| locked(&queue).next())
+                .try_for_each(|it| self.program(it).map(drop))
+        };
+        std::thread::scope(|scope| {
+            let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            work()?;
+            others.into_iter().try_for_each(|it| {
+                it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
+        })
     }
 
     pub(super) fn program(&self, shader: &Shader) -> Result<Arc<Program>> {
-        let programs = || self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(program) = programs().get(shader) {
+        if let Some(program) = locked(&self.programs).get(shader) {
             return Ok(program.clone());
         }
         // The lock is free meanwhile, so that threads can compile side by side.
         let program = Arc::new(self.compile(shader)?);
-        Ok(programs().entry(shader.clone()).or_insert(program).clone())
+        Ok(locked(&self.programs).entry(shader.clone()).or_insert(program).clone())
     }
 
     fn compile(&self, shader: &Shader) -> Result<Program> {
-        let wgsl = shader.render().map_err(|error| device_error(root_cause(&error)))?;
+        let device = self.device()?;
+        let source = shader.source()?;
         let compiled = if self.faults.strikes(Fault::Miscompiled) {
             "@compute @workgroup_size(1) fn main() {}"
         } else {
-            &wgsl
+            &source.wgsl
         };
         let label = Some(shader.template);
         let descriptor = wgpu::ShaderModuleDescriptor {
@@ -168,23 +214,23 @@ impl Gpu {
         let checks = wgpu::ShaderRuntimeChecks::unchecked();
         // SAFETY: the source is one of our templates. Their loops are counted, their divisors are
         // checked sizes, and they index within the sizes that `Dispatch` holds each buffer to.
-        let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+        let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
         let messages = pollster::block_on(module.get_compilation_info()).messages;
         if let Some(error) =
             messages.iter().find(|m| m.message_type == wgpu::CompilationMessageType::Error)
         {
             return Err(device_error(&error.message));
         }
-        let layout = (self.device).create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
             label,
             entries: &shader.layout(),
         });
-        let pipeline_layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
             label,
             bind_group_layouts: &[Some(&layout)],
             immediate_size: 0,
         });
-        let pipeline = self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&pipeline_layout),
             module: &module,
@@ -195,7 +241,6 @@ impl Gpu {
             },
             cache: self.pipeline_cache.as_ref().map(|cache| &cache.raw),
         });
-        let source = ShaderSource { family: shader.family(), wgsl };
         self.check().map(|()| Program {
             source,
             is_checked: AtomicBool::new(false),

@@ -1,32 +1,52 @@
-//! Devices that run nothing, for planning the shaders of adapters that aren't there.
+//! Planning with no device: for an adapter that isn't there, or to size work before it is allocated.
 
-use std::sync::Arc;
+use super::{Abilities, Adapter, Gpu};
 
-use wgpu::Features;
-
-use super::{Adapter, Gpu, adapter, device_error};
-use crate::Result;
+/// A typical adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StandIn {
+    /// Hardware with subgroups of 32, matrix units of side 16, and buffers of up to 2 GiB.
+    Gpu,
+    /// lavapipe, with subgroups of 8, matrix units of side 8, and buffers of up to 128 MiB.
+    Software,
+}
 
 impl Gpu {
-    /// A device that looks like an adapter with subgroups of `lanes` and matrix units of this side.
-    /// Its plans can be made, but not run.
-    pub(crate) fn stand_in(software: bool, lanes: u32, matrix_side: usize) -> Result<Self> {
-        let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
-        descriptor.backends = wgpu::Backends::NOOP;
-        descriptor.backend_options.noop = wgpu::NoopBackendOptions {
-            subgroup_min_size: Some(lanes),
-            subgroup_max_size: Some(lanes),
-            ..wgpu::NoopBackendOptions::enabled()
+    /// A stand-in for a device. Its plans can be built and printed, but not run, and its buffers
+    /// take no memory.
+    pub fn stand_in(kind: StandIn) -> Self {
+        let (name, lanes, matrix_side, largest_buffer) = match kind {
+            StandIn::Gpu => ("a typical GPU", 32, 16, 1 << 31),
+            StandIn::Software => ("a typical software adapter", 8, 8, 1 << 27),
         };
-        let instance = wgpu::Instance::new(descriptor);
-        let adapter = pollster::block_on(instance.request_adapter(&Default::default()))
-            .map_err(device_error)?;
-        let gpu = Self::request(
-            &adapter,
-            Features::SUBGROUP | adapter::MATRIX_FEATURES,
-            adapter.limits(),
-        )?;
-        let adapter = Arc::new(Adapter { software, ..gpu.adapter().clone() });
-        Ok(Self { adapter, matrix_side: Some(matrix_side), ..gpu })
+        let adapter = Adapter {
+            name: name.into(),
+            backend: "vulkan".into(),
+            driver: "none".into(),
+            software: kind == StandIn::Software,
+            hlsl_compiler: None,
+        };
+        let limits = wgpu::Limits {
+            max_storage_buffer_binding_size: largest_buffer,
+            max_buffer_size: largest_buffer,
+            max_compute_invocations_per_workgroup: 1024,
+            max_compute_workgroup_size_x: 1024,
+            max_compute_workgroup_storage_size: 48 << 10,
+            ..wgpu::Limits::defaults()
+        };
+        Self::with_handles(
+            None,
+            adapter,
+            Abilities { limits, lanes: Some([lanes; 2]), matrix_side: Some(matrix_side) },
+        )
+    }
+
+    /// A [stand-in](Gpu::stand_in) for this device, which gets the same plans.
+    pub fn without_device(&self) -> Self {
+        Self::with_handles(None, self.adapter().clone(), (*self.abilities).clone())
+    }
+
+    pub(super) fn is_stand_in(&self) -> bool {
+        self.handles.is_none()
     }
 }

@@ -4,10 +4,10 @@
 //! model look robust. So the last dispatch of every submission adds to a count on the device, and
 //! every read compares that count with the host's.
 
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::plan::{Bound, encode};
-use super::{Buffer, Dispatch, Fault, Gpu, device_error};
+use super::bind::{Bound, encode};
+use super::{Buffer, Dispatch, Fault, Gpu, Plan, device_error, locked};
 use crate::Result;
 
 /// Where `uploaded` lies in the shader's `Ledger`, in bytes.
@@ -16,7 +16,7 @@ const UPLOADED: u64 = 4;
 #[derive(Default)]
 pub(super) struct Ledger {
     /// The device's count, and the dispatch that adds to it.
-    receipt: OnceLock<(Buffer, Bound)>,
+    receipt: OnceLock<(Buffer, Arc<Bound>)>,
     tally: Mutex<Tally>,
 }
 
@@ -43,29 +43,43 @@ impl Gpu {
         dispatches: &[&Bound],
         record: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<Submitted> {
+        self.submit_counting(!dispatches.is_empty(), dispatches, record)
+    }
+
+    /// Submits a copy that later work depends on, and so counts it as it would a dispatch.
+    pub(super) fn submit_copy(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        self.submit_counting(true, &[], record).map(drop)
+    }
+
+    fn submit_counting(
+        &self,
+        counts: bool,
+        dispatches: &[&Bound],
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<Submitted> {
         let (ledger, receipt) = self.receipt()?;
-        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let (device, queue) = self.handles()?;
+        let mut encoder = device.create_command_encoder(&Default::default());
         // Held until the end, so that threads count in the order in which they submit.
         let mut tally = self.tally();
         let has_uploads = std::mem::take(&mut tally.has_uploads);
         if has_uploads && !self.faults.strikes(Fault::LostUploads) {
-            self.queue.write_buffer(&ledger.raw, UPLOADED, bytemuck::bytes_of(&1u32));
+            queue.write_buffer(&self.resident(ledger)?, UPLOADED, bytemuck::bytes_of(&1u32));
         }
-        if has_uploads || !dispatches.is_empty() {
+        if has_uploads || counts {
             // The receipt shares a compute pass with the work, and so shares its fate.
-            encode(&[dispatches, &[receipt]].concat(), &mut encoder);
+            encode(&[dispatches, &[&**receipt]].concat(), &mut encoder);
             tally.expected = tally.expected.wrapping_add(1 + u32::from(has_uploads));
         }
         record(&mut encoder);
-        let index = self
-            .queue
-            .submit((!self.faults.strikes(Fault::LostCommands)).then(|| encoder.finish()));
+        let index =
+            queue.submit((!self.faults.strikes(Fault::LostCommands)).then(|| encoder.finish()));
         Ok(Submitted { index, expected: tally.expected })
     }
 
     /// The buffer whose first value is the device's count. The first call compiles the shader that
     /// adds to it.
-    pub(crate) fn ledger(&self) -> Result<&Buffer> {
+    pub(super) fn ledger(&self) -> Result<&Buffer> {
         Ok(&self.receipt()?.0)
     }
 
@@ -82,17 +96,20 @@ impl Gpu {
     }
 
     pub(super) fn tally(&self) -> MutexGuard<'_, Tally> {
-        self.ledger.tally.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.ledger.tally)
     }
 
-    fn receipt(&self) -> Result<&(Buffer, Bound)> {
+    fn receipt(&self) -> Result<&(Buffer, Arc<Bound>)> {
         if let Some(receipt) = self.ledger.receipt.get() {
             return Ok(receipt);
         }
         let buffer = self.zeros(2)?;
-        let mut plan = Dispatch::new("receipt", "ops/receipt.wgsl")
-            .writes("ledger", &buffer, 2)
-            .plan(self, 1, 1)?;
-        Ok(self.ledger.receipt.get_or_init(|| (buffer, plan.dispatches.remove(0))))
+        let bound = self.count_submission(&buffer)?.bound()?[0].clone();
+        Ok(self.ledger.receipt.get_or_init(|| (buffer, bound)))
+    }
+
+    /// The plan that ends every submission.
+    pub(crate) fn count_submission(&self, ledger: &Buffer) -> Result<Plan> {
+        Dispatch::new("receipt", "ops/receipt.wgsl").writes("ledger", ledger, 2).plan(self, 1, 1)
     }
 }

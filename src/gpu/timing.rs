@@ -1,10 +1,11 @@
 //! How long a plan takes, as a whole and dispatch by dispatch.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::plan::Bound;
+use super::bind::Bound;
 use super::{Fault, Plan};
 use crate::Result;
 
@@ -22,7 +23,7 @@ pub struct DispatchTime {
     pub seconds: f64,
     /// Their share of [`Plan::flops`].
     pub flops: u64,
-    /// The least memory that they move, if they are not products.
+    /// Their share of [`Plan::bytes_moved`].
     pub bytes: u64,
 }
 
@@ -46,7 +47,7 @@ impl Plan {
         let sample = || match self.gpu.adapter.software {
             true => self.seconds_each(1),
             // The host's clock would add the wait for a submission, which is longer than a small kernel.
-            false => match self.timestamp_seconds(&[&self.clone().repeated(4).dispatches])? {
+            false => match self.timestamp_seconds(&[&[self.bound()?; 4].concat()])? {
                 Some(seconds) => Ok(seconds[0] / 4.0),
                 None => self.seconds_each(16),
             },
@@ -57,8 +58,12 @@ impl Plan {
     }
 
     fn seconds_each(&self, times: usize) -> Result<f64> {
+        self.seconds_of(self.bound()?, times)
+    }
+
+    fn seconds_of(&self, dispatches: &[Arc<Bound>], times: usize) -> Result<f64> {
         let start = Instant::now();
-        self.run_times(times)?;
+        self.gpu.replay(dispatches, times)?;
         self.gpu.wait_for(None)?;
         let seconds = start.elapsed().as_secs_f64();
         // Work that was dropped would look fast.
@@ -68,20 +73,19 @@ impl Plan {
     /// The time of each dispatch, from the device's timestamps where it has any that work.
     pub fn profile(&self) -> Result<Vec<DispatchTime>> {
         self.run()?;
-        let mut samples = vec![Vec::new(); self.dispatches.len()];
+        let mut samples = vec![Vec::new(); self.entries.len()];
         let per_set = wgpu::QUERY_SET_MAX_QUERIES as usize / 2;
         for _ in 0..SAMPLES {
-            for (part, samples) in self.dispatches.chunks(per_set).zip(samples.chunks_mut(per_set))
-            {
+            for (part, samples) in self.bound()?.chunks(per_set).zip(samples.chunks_mut(per_set)) {
                 let times = self.time_passes(&part.chunks(1).collect::<Vec<_>>())?;
                 samples.iter_mut().zip(times).for_each(|(samples, time)| samples.push(time));
             }
         }
         let mut rows: Vec<DispatchTime> = Vec::new();
-        for (Bound { label, flops, bytes, .. }, samples) in self.dispatches.iter().zip(samples) {
-            let index = rows.iter().position(|row| row.label == *label).unwrap_or_else(|| {
+        for ((label, dispatch), samples) in self.entries.iter().zip(samples) {
+            let index = rows.iter().position(|row| row.label == **label).unwrap_or_else(|| {
                 rows.push(DispatchTime {
-                    label: label.clone(),
+                    label: label.to_string(),
                     runs: 0,
                     seconds: 0.0,
                     flops: 0,
@@ -91,31 +95,30 @@ impl Plan {
             });
             rows[index].runs += 1;
             rows[index].seconds += median(samples);
-            rows[index].flops += flops;
-            rows[index].bytes += bytes;
+            rows[index].flops += dispatch.flops;
+            rows[index].bytes += dispatch.bytes();
         }
         Ok(rows)
     }
 
     /// The seconds that each group of dispatches takes.
-    fn time_passes(&self, passes: &[&[Bound]]) -> Result<Vec<f64>> {
+    fn time_passes(&self, passes: &[&[Arc<Bound>]]) -> Result<Vec<f64>> {
         // The host's clock also counts the submission and the wait.
-        let alone = |pass: &&[Bound]| {
-            Self { dispatches: pass.to_vec(), ..Self::new(&self.gpu) }.seconds_each(1)
-        };
+        let alone = |pass: &&[Arc<Bound>]| self.seconds_of(pass, 1);
         self.timestamp_seconds(passes)?.map_or_else(|| passes.iter().map(alone).collect(), Ok)
     }
 
     /// Runs each group of dispatches in a compute pass of its own, between two timestamps. There is
     /// no result if the device has none, or if any of them makes no sense.
-    fn timestamp_seconds(&self, passes: &[&[Bound]]) -> Result<Option<Vec<f64>>> {
-        if !self.gpu.device.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
+    fn timestamp_seconds(&self, passes: &[&[Arc<Bound>]]) -> Result<Option<Vec<f64>>> {
+        let gpu = &self.gpu;
+        if !gpu.device()?.features().contains(wgpu::Features::TIMESTAMP_QUERY) {
             return Ok(None);
         }
-        let (gpu, count) = (&self.gpu, 2 * passes.len() as u32);
+        let count = 2 * passes.len() as u32;
         let descriptor =
             wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count };
-        let query_set = gpu.device.create_query_set(&descriptor);
+        let query_set = gpu.device()?.create_query_set(&descriptor);
         let usage = wgpu::BufferUsages::QUERY_RESOLVE | wgpu::BufferUsages::COPY_SRC;
         let resolved = gpu.allocate(2 * count as usize, usage)?;
         gpu.submit(&[], |encoder| {
@@ -135,15 +138,15 @@ impl Plan {
         gpu.wait()?;
         if !gpu.faults.strikes(Fault::ZeroTimestamps) {
             gpu.submit(&[], |encoder| {
-                encoder.resolve_query_set(&query_set, 0..count, resolved.raw(), 0)
+                encoder.resolve_query_set(&query_set, 0..count, &resolved, 0)
             })?;
         }
-        let seconds_per_tick = f64::from(gpu.queue.get_timestamp_period()) * 1e-9;
+        let seconds_per_tick = f64::from(gpu.queue()?.get_timestamp_period()) * 1e-9;
         let seconds = |&[start, end]: &[u64; 2]| {
             Some(end.checked_sub(start)? as f64 * seconds_per_tick)
                 .filter(|&it| start > 0 && it > 0.0)
         };
-        Ok(gpu.read::<[u64; 2]>(&resolved)?.iter().map(seconds).collect())
+        Ok(gpu.read::<[u64; 2]>(&resolved.into())?.iter().map(seconds).collect())
     }
 }
 
@@ -153,10 +156,8 @@ fn median(samples: Vec<f64>) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::gpu::{Adapter, Dispatch, Gpu};
+    use crate::gpu::{Adapter, Gpu};
 
     #[test]
     fn timestamps_that_read_zero_give_way_to_the_hosts_clock() -> Result<()> {
@@ -164,9 +165,7 @@ mod tests {
         // Tuning and sweeps use timestamps only on hardware.
         let gpu =
             Gpu { adapter: Arc::new(Adapter { software: false, ..gpu.adapter().clone() }), ..gpu };
-        let plan = Dispatch::new("count", "ops/receipt.wgsl")
-            .writes("ledger", &gpu.zeros(2)?, 2)
-            .plan(&gpu, 1, 1)?;
+        let plan = gpu.count_submission(&gpu.zeros(2)?)?;
         assert!(plan.quick_time(f64::INFINITY)? > 0.0 && plan.profile()?[0].seconds > 0.0);
         Ok(())
     }

@@ -1,10 +1,8 @@
 //! Which images a dispatch covers.
 
-use std::ops::Range;
-
 use crate::Result;
 use crate::error::ensure;
-use crate::gpu::Dispatch;
+use crate::gpu::{Dispatch, Span};
 
 /// A run of images in buffers laid out as `[models][capacity]`, the same for every model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +37,7 @@ impl Batch {
         Self { images, ..self }
     }
 
-    /// The same images, under the kernel variants that `other` gets.
+    /// These images, under the kernel variants that `other` gets.
     pub(crate) const fn with_variants_of(self, other: Self) -> Self {
         Self { planned: other.planned, ..self }
     }
@@ -69,10 +67,15 @@ impl Batch {
         self.models.saturating_mul(self.capacity).saturating_mul(size)
     }
 
-    /// The part of such a buffer from the first value covered to the last.
-    pub(super) const fn span(self, size: usize) -> Range<usize> {
+    /// The part of such a buffer that it covers.
+    pub(super) const fn span(self, size: usize) -> Span {
         let last_model = self.models.saturating_sub(1) * self.capacity;
-        self.first * size..(last_model + self.first + self.images) * size
+        let end = last_model.saturating_add(self.first).saturating_add(self.images);
+        Span {
+            size: self.values(size),
+            range: self.first.saturating_mul(size)..end.saturating_mul(size),
+            used: (self.models * self.images).saturating_mul(size),
+        }
     }
 
     pub(super) const fn planned(self) -> usize {

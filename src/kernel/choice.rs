@@ -9,7 +9,7 @@ use super::tiling::Tiling;
 use super::{Kernels, Schedule, Tuning};
 use crate::error::ensure;
 use crate::gpu::{Adapter, Gpu, HlslCompiler, Plan};
-use crate::model::{Convolution, Window};
+use crate::graph::{Convolution, Window};
 use crate::{Error, Result, Shape};
 
 /// The arithmetic of the matrix products in training and in an attack's search. Weights, the
@@ -49,6 +49,7 @@ impl Kernels {
             gradient_scale: 1.0,
             tuning: Arc::default(),
             forced: None,
+            kept_parameters: None,
             log: None,
             self_check: true,
             step_check: None,
@@ -65,7 +66,7 @@ impl Kernels {
         [Some(usual), unshared, portable, matrix].into_iter().flatten().collect()
     }
 
-    /// The same kernels at this precision. For `f16`, the device's matrix units must first
+    /// These kernels at this precision. For `f16`, the device's matrix units must first
     /// reproduce the portable kernel's results.
     pub fn with_precision(&self, precision: Precision) -> Result<Self> {
         if precision == Precision::F32 {
@@ -82,7 +83,12 @@ impl Kernels {
         Ok(half)
     }
 
-    /// The same kernels, with tuned variants where `tuning` has them.
+    /// These kernels on a [stand-in](Gpu::without_device) for their device, to size plans with.
+    pub fn without_device(&self) -> Self {
+        Self { gpu: self.gpu.without_device(), log: None, ..self.without_self_check() }
+    }
+
+    /// These kernels, with tuned variants where `tuning` has them.
     pub fn with_tuning(&self, tuning: Tuning) -> Self {
         Self { tuning: Arc::new(tuning), ..self.clone() }
     }
@@ -91,12 +97,12 @@ impl Kernels {
         &self.tuning
     }
 
-    /// The same kernels in `f32`.
+    /// These kernels in `f32`.
     pub(crate) fn exact(&self) -> Self {
         Self { matrix: None, ..self.clone() }
     }
 
-    /// The same kernels, for gradients of about this size. `f16` scales them into its range.
+    /// These kernels, for gradients of about this size. `f16` scales them into its range.
     pub(crate) fn for_gradients_near(&self, size: f32) -> Self {
         // A power of two changes no digits. This one leaves room for a thousandfold growth.
         Self { gradient_scale: (64.0 / size).log2().floor().exp2(), ..self.clone() }
@@ -112,12 +118,12 @@ impl Kernels {
         self.matrix.unwrap_or(self.schedule)
     }
 
-    /// The same kernels with one tiling for every product, to test that variant.
+    /// These kernels with one tiling for every product, to test that variant.
     pub(crate) fn with_tiling(&self, tiling: Tiling) -> Self {
         Self { forced: Some(tiling), ..self.clone() }
     }
 
-    /// The same kernels, which note each product that they plan in `log`.
+    /// These kernels, which note each product that they plan in `log`.
     pub(crate) fn logging(&self, log: &Log) -> Self {
         Self { log: Some(log.clone()), ..self.clone() }
     }
@@ -160,7 +166,7 @@ impl Kernels {
 
     pub(super) fn product(&self, product: Product) -> Result<Plan> {
         if let Some(log) = &self.log {
-            let kernels = Self { log: None, ..self.clone() };
+            let kernels = Self { log: None, kept_parameters: None, ..self.clone() };
             log.lock().unwrap_or_else(PoisonError::into_inner).push((kernels, product.clone()));
         }
         product.plan(self, self.tiling_for(&product))

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Batch, Kernels, Step};
 use crate::Result;
-use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
+use crate::gpu::{Buffer, Dispatch, Gpu, Plan, Span};
 
 /// Where one model's run stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -33,7 +33,7 @@ impl Clocks {
         Ok(Self { buffer: gpu.upload(clocks)?, places: None })
     }
 
-    /// The same clocks for a batch whose images lie at these places in the data, rather than from
+    /// These clocks for a batch whose images lie at these places in the data, rather than from
     /// the clock's position on.
     pub(crate) fn at_places(self, gpu: &Gpu, places: &[u32]) -> Result<Self> {
         Ok(Self { places: Some(gpu.upload(places)?), ..self })
@@ -56,6 +56,15 @@ impl Clocks {
 
     pub(super) fn bind(&self, dispatch: Dispatch, models: usize) -> Dispatch {
         dispatch.reads("clocks", &self.buffer, models * Self::WORDS)
+    }
+
+    /// Binds `common/random.wgsl`.
+    pub(super) fn bind_random(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
+        let dispatch = self
+            .bind(dispatch, batch.models())
+            .flag("randomized", true)
+            .flag("numbered", self.places.is_some());
+        self.places.iter().fold(dispatch, |dispatch, it| dispatch.reads("places", it, it.size()))
     }
 }
 
@@ -93,11 +102,7 @@ impl Random {
     }
 
     pub(super) fn bind(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
-        let places = self.clocks.places.as_ref();
-        let dispatch = (self.clocks.bind(dispatch, batch.models()))
-            .count("purpose", self.purpose.code() as usize)
-            .flag("numbered", places.is_some());
-        places.into_iter().fold(dispatch, |dispatch, it| dispatch.reads("places", it, it.size()))
+        self.clocks.bind_random(dispatch, batch).count("purpose", self.purpose.code() as usize)
     }
 }
 
@@ -119,7 +124,7 @@ impl Kernels {
         let dispatch = clocks
             .bind(Dispatch::new("schedule", "ops/look_up.wgsl"), models)
             .count("period", table.size() / (3 * models))
-            .reads("table", table, table.size());
+            .reads("table", table, Span { used: 3 * models, ..table.size().into() });
         let named = ["radii", "step_sizes", "learning_rates"].into_iter().zip(values);
         let dispatch =
             named.fold(dispatch, |dispatch, (name, it)| dispatch.writes(name, it, models));

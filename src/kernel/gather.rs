@@ -1,69 +1,84 @@
-//! Drawing a batch from a data set that stays on the device.
+//! Padding, flipping and picking, forward and backward.
 
-use super::{Batch, Clocks, Kernels, Step, width_for};
+use super::{Batch, Epilogue, Kernels};
 use crate::Result;
-use crate::error::ensure;
-use crate::gpu::{Buffer, Dispatch, Plan};
-
-/// A run of a data set's images, small enough for one buffer.
-#[derive(Clone, Debug)]
-pub struct Shard {
-    /// The place of its first image in the data set.
-    pub first: usize,
-    /// `[images][height][width][channels]`.
-    pub pixels: Buffer,
-    /// Whether the pixels are bytes, with 255 for 1, rather than `f32`.
-    pub bytes: bool,
-    /// A `u32` for each image.
-    pub labels: Buffer,
-}
-
-/// Where drawn images go.
-#[derive(Clone, Copy, Debug)]
-pub struct Gathered<'a> {
-    /// The values in one image.
-    pub size: usize,
-    /// How many images are drawn. A longer batch gets the same ones again.
-    pub period: usize,
-    /// Gets the images.
-    pub images: &'a Buffer,
-    /// Gets them too, as the centres for attacks and noise.
-    pub originals: &'a Buffer,
-    /// Gets their labels.
-    pub labels: &'a Buffer,
-}
+use crate::gpu::{Buffer, Dispatch, Plan, Setting};
+use crate::graph::{Axis, Gather};
 
 impl Kernels {
-    /// Copies out the images that `order`, a `[models][total]` list of `u32` indices, names from
-    /// each clock's position on. Those in other shards are left for the calls on those.
-    pub(crate) fn gather(
+    /// Copies each output element from its source in `input`.
+    pub fn gather(
         &self,
+        gather: &Gather,
         batch: Batch,
-        shard: &Shard,
-        order: &Buffer,
-        clocks: &Clocks,
-        into: Gathered,
+        input: &Buffer,
+        epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
-        let Gathered { size, period, .. } = into;
-        let (held, total) = (shard.labels.size(), order.size() / batch.models().max(1));
-        ensure!(period > 0 && total > 0, Mismatch, "gather: there is no image to draw");
-        let pixel_words = if shard.bytes { (held * size).div_ceil(4) } else { held * size };
-        let dispatch = clocks
-            .bind(Dispatch::new("gather", "ops/gather.wgsl"), batch.models())
-            .flag("bytes", shard.bytes)
-            .count("period", period)
-            .count("total", total)
-            .count("shard_first", shard.first)
-            .count("shard_images", held)
-            .reads("order", order, batch.models() * total)
-            .reads("shard_pixels", &shard.pixels, pixel_words)
-            .reads("shard_labels", &shard.labels, held)
-            .writes("originals", into.originals, batch.values(size))
-            .writes("images", into.images, batch.values(size))
-            .writes("labels", into.labels, batch.values(1));
-        self.checked(
-            Step::Gather { size, bytes: shard.bytes },
-            self.for_each(dispatch, batch, size, width_for(&[size])),
-        )
+        gather.check()?;
+        let sources = |axis: &Axis| axis.sources.iter().map(|it| it.unwrap_or(u32::MAX)).collect();
+        let dispatch = Dispatch::new("gather", "ops/gather.wgsl")
+            .flag("backward", false)
+            .number("fill", gather.fill)
+            .reads("input", input, batch.span(gather.inputs()));
+        let dispatch = self.bind_axes(dispatch, gather, sources)?;
+        self.for_each_result(dispatch, batch, gather.outputs(), run(gather), &epilogue.into())
     }
+
+    /// The gradient of a gather's input: for each element, the sum of its copies' gradients.
+    pub fn scatter_add(
+        &self,
+        gather: &Gather,
+        batch: Batch,
+        output_gradient: &Buffer,
+        epilogue: impl Into<Epilogue>,
+    ) -> Result<Plan> {
+        gather.check()?;
+        let most_copies = |axis: &Axis| axis.copies().iter().map(Vec::len).fold(1, usize::max);
+        let copies: usize = gather.axes.iter().map(most_copies).product();
+        self.check_loop(copies, 2, "copies of one value")?;
+        let dispatch = Dispatch::new("scatter-add", "ops/gather.wgsl")
+            .flag("backward", true)
+            .reads("input", output_gradient, batch.span(gather.outputs()));
+        let dispatch = self.bind_axes(dispatch, gather, lists_of_copies)?;
+        self.for_each_result(dispatch, batch, gather.inputs(), run(gather), &epilogue.into())
+    }
+
+    /// Describes each axis, and binds the tables of those that move anything, one after another.
+    fn bind_axes(
+        &self,
+        dispatch: Dispatch,
+        gather: &Gather,
+        table_of: impl Fn(&Axis) -> Vec<u32>,
+    ) -> Result<Dispatch> {
+        // A first entry, since an empty buffer can't be bound.
+        let mut tables = vec![0];
+        let mut axes = Vec::new();
+        for axis in &gather.axes {
+            axes.push(vec![
+                ("inputs", axis.inputs.into()),
+                ("outputs", axis.outputs().into()),
+                ("moves", Setting::Flag(moves(axis))),
+                ("table", tables.len().into()),
+            ]);
+            tables.extend(moves(axis).then(|| table_of(axis)).unwrap_or_default());
+        }
+        Ok(dispatch.list("axes", axes).reads("tables", &self.gpu.constant(&tables)?, tables.len()))
+    }
+}
+
+fn moves(axis: &Axis) -> bool {
+    axis.padding() != Some([0, 0])
+}
+
+/// How many elements are sure to stay neighbours.
+fn run(gather: &Gather) -> usize {
+    gather.axes.last().filter(|axis| !moves(axis)).map_or(1, |axis| axis.inputs)
+}
+
+/// Where in this table each place's list of copies starts, where the last ends, and then the lists.
+fn lists_of_copies(axis: &Axis) -> Vec<u32> {
+    let copies = axis.copies();
+    let mut starts = vec![axis.inputs as u32 + 1];
+    copies.iter().for_each(|list| starts.push(starts[starts.len() - 1] + list.len() as u32));
+    [starts, copies.concat()].concat()
 }

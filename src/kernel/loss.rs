@@ -1,6 +1,6 @@
 //! Softmax cross-entropy, for training and for attacks.
 
-use super::{Batch, Kernels, Sink, Step};
+use super::{Batch, Kernels, Step};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -23,8 +23,8 @@ impl Scores<'_> {
         ensure!(classes >= 2, Mismatch, "a loss needs at least 2 classes, but got {classes}");
         Ok(dispatch
             .constant("CLASSES", classes)
-            .reads("logits", logits, batch.values(classes))
-            .reads("labels", labels, batch.values(1)))
+            .reads("logits", logits, batch.span(classes))
+            .reads("labels", labels, batch.span(1)))
     }
 }
 
@@ -38,8 +38,8 @@ pub enum Loss {
 }
 
 impl Kernels {
-    /// Adds weight × loss to each image's entry in `losses`, and stores the gradient of that for
-    /// the logits. Weights of 1 / images give the mean.
+    /// Adds weight × loss to each image's entry in `losses`, and stores the logits' `gradient`
+    /// of that. Weights of 1 / images give the mean.
     pub fn loss(
         &self,
         loss: Loss,
@@ -47,15 +47,15 @@ impl Kernels {
         scores: Scores,
         weights: &Buffer,
         losses: &Buffer,
-        sink: &Sink,
+        gradient: &Buffer,
     ) -> Result<Plan> {
         let log_odds = loss == Loss::LogOdds;
         let dispatch =
             Dispatch::new(if log_odds { "log-odds" } else { "cross-entropy" }, "ops/loss.wgsl")
-                .flag("odds", log_odds)
-                .reads("weights", weights, batch.values(1))
-                .writes("losses", losses, batch.values(1));
-        self.score(Some(loss), dispatch, batch, scores, sink)
+                .part("loss", if log_odds { "log-odds" } else { "cross-entropy" })
+                .reads("weights", weights, batch.span(1))
+                .writes("losses", losses, batch.span(1));
+        self.score(Some(loss), dispatch, batch, scores, gradient)
     }
 
     /// The gradient of the log-odds against the label. It points the same way as cross-entropy's,
@@ -66,36 +66,42 @@ impl Kernels {
         batch: Batch,
         scores: Scores,
         margins: &Buffer,
-        sink: &Sink,
+        gradient: &Buffer,
     ) -> Result<Plan> {
-        let dispatch =
-            Dispatch::new("margins", "ops/loss.wgsl").writes("margins", margins, batch.values(1));
-        self.score(None, dispatch, batch, scores, sink)
+        let dispatch = Dispatch::new("margins", "ops/loss.wgsl").part("loss", "margin").writes(
+            "margins",
+            margins,
+            batch.span(1),
+        );
+        self.score(None, dispatch, batch, scores, gradient)
     }
 
     /// The gradient of KL(twin's softmax ‖ own), where `twin` is another range of the same buffers.
     /// For an attack it is only a direction, for `batch`'s logits. For training, `weighted` has a
-    /// weight for each model and the losses to add to, and both ranges get their gradient.
+    /// weight for each model and the losses to add to, and both ranges' gradients are added to.
     pub(crate) fn divergence(
         &self,
         [batch, twin]: [Batch; 2],
         scores: Scores,
         weighted: Option<[&Buffer; 2]>,
-        sink: &Sink,
+        gradient: &Buffer,
     ) -> Result<Plan> {
+        self.check_loop(scores.classes, 3, "classes")?;
         let mut dispatch = Dispatch::new("divergence", "ops/divergence.wgsl")
+            .flag("weighted", weighted.is_some())
+            .writes("gradient", gradient, batch.span(scores.classes))
             .constant("CLASSES", scores.classes)
             .count("twin_first", twin.first())
-            .reads("logits", scores.logits, batch.values(scores.classes));
+            .reads("logits", scores.logits, batch.span(scores.classes));
         if let Some([weights, losses]) = weighted {
             dispatch = dispatch.reads("weights", weights, batch.models()).writes(
                 "losses",
                 losses,
-                batch.values(1),
+                batch.span(1),
             );
         }
         let step = Step::Divergence { classes: scores.classes, weighted: weighted.is_some() };
-        self.checked(step, self.for_each(sink.bind(dispatch, batch, scores.classes)?, batch, 1, 1))
+        self.checked(step, self.for_each(dispatch, batch, 1, 1))
     }
 
     fn score(
@@ -104,9 +110,11 @@ impl Kernels {
         dispatch: Dispatch,
         batch: Batch,
         scores: Scores,
-        sink: &Sink,
+        gradient: &Buffer,
     ) -> Result<Plan> {
-        let dispatch = sink.bind(scores.bind(dispatch, batch)?, batch, scores.classes)?;
+        self.check_loop(scores.classes, 3, "classes")?;
+        let dispatch =
+            scores.bind(dispatch, batch)?.writes("gradient", gradient, batch.span(scores.classes));
         self.checked(
             Step::Loss { classes: scores.classes, loss },
             self.for_each(dispatch, batch, 1, 1),

@@ -2,8 +2,8 @@
 //!
 //! # Layouts
 //!
-//! Buffers hold `f32`, except for labels, routes and winners, which are `u32`. Every buffer starts
-//! with a models axis, so one dispatch serves many models.
+//! Buffers hold `f32`, except for labels, which are `u32`, and masks and argmaxes, which are packed as
+//! [`Number`] says. Every buffer starts with a models axis, so one dispatch serves many models.
 //!
 //! | Buffer | Layout |
 //! |---|---|
@@ -15,26 +15,30 @@
 //! A [`Batch`] says which of the `capacity` images a call covers, and the others are left alone.
 //! Sizes are checked when the plan is made.
 //!
-//! [`Slices`] offers the same operations on host memory.
+//! A layer's kernel, forward or backward, hands its result to an [`Epilogue`], or to an [`Output`] for
+//! the usual cases. [`Slices`] offers the same operations on host memory.
 //!
-//! [`Convolution`]: crate::model::Convolution
+//! [`Convolution`]: crate::graph::Convolution
+//! [`Number`]: crate::graph::Number
 
-mod activation;
 mod adam;
 mod batch;
 mod choice;
 mod clock;
 mod convolution;
+mod draw;
+mod epilogue;
 mod gather;
 mod loss;
+mod map;
 mod objective;
+mod output;
 mod perturb;
-mod pointwise;
 mod pooling;
 mod product;
-mod rule;
 mod search;
 mod slices;
+mod software;
 mod squeeze;
 mod step;
 mod tiles;
@@ -48,12 +52,13 @@ pub use batch::Batch;
 pub(crate) use choice::Log;
 pub use choice::Precision;
 pub use clock::{Clock, Clocks, Purpose, Random};
-pub(crate) use gather::{Gathered, Shard};
+pub(crate) use draw::{Drawn, Shard};
+pub use epilogue::{Epilogue, Register};
 pub use loss::{Loss, Scores};
 pub(crate) use objective::{Objective, Rival};
+pub use output::{Output, Rule};
 pub use perturb::{Ascent, Ball, Noise};
 pub(crate) use product::Product;
-pub use rule::{BLOCKED, Dropout, Output, Rule, Sink};
 pub(crate) use search::{Aim, CARLINI_WAGNER_ROUNDS, Searches, Status, Technique, Terms, Trials};
 pub use slices::Slices;
 pub use squeeze::Squeezer;
@@ -65,13 +70,16 @@ pub use tuning::Tuning;
 use crate::Result;
 use crate::Shape;
 use crate::error::ensure;
-use crate::gpu::{Dispatch, Gpu, Plan};
-use crate::model::Window;
+use crate::gpu::{Dispatch, Gpu, KeptMirrors, Plan};
+use crate::graph::Window;
 
 /// The workgroup size of kernels that have no tiles.
 const INVOCATIONS: usize = 128;
-/// An invocation may loop some thirty times over its share of an image, within lavapipe's limit.
-const LARGEST_SHARE: usize = 1500;
+/// A search loops up to this many times over an invocation's share of an image.
+const PASSES_OVER_A_SHARE: usize = 43;
+/// A workgroup grows until no share has more items than this, or it has all that WebGPU is sure to allow.
+const USUAL_SHARE: usize = 1500;
+const MOST_INVOCATIONS: usize = 256;
 
 /// The kernels for one device, and the choice of their variants.
 #[derive(Clone)]
@@ -84,6 +92,7 @@ pub struct Kernels {
     gradient_scale: f32,
     tuning: Arc<Tuning>,
     forced: Option<Tiling>,
+    kept_parameters: Option<KeptMirrors>,
     log: Option<Log>,
     self_check: bool,
     step_check: Option<step::StepCheck>,
@@ -104,15 +113,26 @@ impl Kernels {
         width: usize,
     ) -> Result<Plan> {
         let workgroups = (batch.images() * size / width).div_ceil(INVOCATIONS);
-        let dispatch = batch
-            .bind(dispatch)?
-            .streams(batch.models() * batch.images() * size)
-            .constant("INVOCATIONS", INVOCATIONS);
+        let dispatch = batch.bind(dispatch)?.constant("INVOCATIONS", INVOCATIONS);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
             &self.gpu,
             workgroups,
             batch.models(),
         )
+    }
+
+    /// Like [`Kernels::for_each`], for a shader that hands each element to `epilogue`. It can compute
+    /// `run` neighbours alike.
+    fn for_each_result(
+        &self,
+        dispatch: Dispatch,
+        batch: Batch,
+        size: usize,
+        run: usize,
+        epilogue: &Epilogue,
+    ) -> Result<Plan> {
+        epilogue.refuse_pool()?;
+        self.for_each(epilogue.bind(dispatch, batch, size)?, batch, size, epilogue.width(run))
     }
 
     /// Plans a shader of `schedules/together.wgsl` over images of `size` elements.
@@ -126,12 +146,19 @@ impl Kernels {
         // On a CPU, a barrier between subgroups costs more than it gains.
         let fewest =
             self.gpu.subgroup_size().filter(|_| self.gpu.adapter().software).unwrap_or(INVOCATIONS);
-        let invocations = (size / width).div_ceil(LARGEST_SHARE).next_power_of_two().max(fewest);
-        let most = 256 * LARGEST_SHARE * width;
+        let invocations = (size / width)
+            .div_ceil(USUAL_SHARE)
+            .next_power_of_two()
+            .max(fewest)
+            .min(MOST_INVOCATIONS);
+        let share = size.div_ceil(MOST_INVOCATIONS * width);
+        let most = self.longest_loop() / PASSES_OVER_A_SHARE;
         ensure!(
-            invocations <= 256,
+            share <= most,
             Limit,
-            "this attack takes images of up to {most} values, not {size}: use smaller images, or fgsm, bim or pgd in L∞"
+            "on a software adapter this attack takes images of up to {} values, not {size}: \
+             use smaller images, a GPU, or fgsm, bim or pgd in L∞",
+            most * MOST_INVOCATIONS * width
         );
         let dispatch = batch.bind(dispatch)?.constant("INVOCATIONS", invocations);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(

@@ -1,6 +1,6 @@
 //! The objectives that the searches maximise.
 
-use super::{Batch, Kernels, Scores, Sink, Step};
+use super::{Batch, Kernels, Scores, Step};
 use crate::Result;
 use crate::gpu::{Buffer, Dispatch, Plan};
 
@@ -13,7 +13,7 @@ pub enum Objective<'a> {
     Margin,
     /// A chosen rival's logit minus the label's.
     Lead(Rival<'a>),
-    /// The same over the spread of the four best logits, which no scaling changes: Croce and Hein's
+    /// A rival's lead over the spread of the four best logits, which no scaling changes: Croce and Hein's
     /// targeted DLR. With under four classes it is the lead.
     Ratio(Rival<'a>),
     /// The margin, with the gradient of minus the label's logit.
@@ -31,7 +31,7 @@ pub struct Rival<'a> {
 }
 
 impl Kernels {
-    /// Puts each image's objective and margin in `results`, and the objective's gradient in `sink`.
+    /// Puts each image's objective and margin in `results`, and the objective's `gradient`.
     /// With `targeted` all three are negated, so that they rise as the label wins.
     pub(crate) fn objective(
         &self,
@@ -40,7 +40,7 @@ impl Kernels {
         batch: Batch,
         scores: Scores,
         results: &Buffer,
-        sink: Option<&Sink>,
+        gradient: Option<&Buffer>,
     ) -> Result<Plan> {
         let (name, rival) = match objective {
             Objective::LogOdds => ("log-odds", None),
@@ -50,22 +50,26 @@ impl Kernels {
             Objective::Label => ("label", None),
             Objective::Others => ("others", None),
         };
+        // The ratio has a further loop, to find the four best.
+        self.check_loop(scores.classes, if name == "ratio" { 4 } else { 3 }, "classes")?;
         let mut dispatch = scores
             .bind(Dispatch::new(name, "ops/objective.wgsl"), batch)?
             .part("objective", name)
+            .flag("has_rival", rival.is_some())
+            .flag("differentiates", gradient.is_some())
             .number("sense", if targeted { -1.0 } else { 1.0 })
-            .writes("scores", results, batch.values(2));
+            .writes("scores", results, batch.span(2));
         if let Some(Rival { table, column, columns }) = rival {
             dispatch = dispatch.count("rival", column).count("rivals", columns).reads(
                 "rivals",
                 table,
-                batch.values(columns),
+                batch.span(columns),
             );
         }
-        if let Some(sink) = sink {
-            dispatch = sink.bind(dispatch, batch, scores.classes)?;
+        if let Some(gradient) = gradient {
+            dispatch = dispatch.writes("gradient", gradient, batch.span(scores.classes));
         }
-        let step = Step::Objective { name, classes: scores.classes, gradient: sink.is_some() };
+        let step = Step::Objective { name, classes: scores.classes, gradient: gradient.is_some() };
         self.checked(step, self.for_each(dispatch, batch, 1, 1))
     }
 }

@@ -76,7 +76,7 @@ impl Kernels {
         let signs = noise == Noise::Signs;
         let label = if signs { "sign noise" } else { "uniform noise" };
         ensure!(!signs || ball.norm == Norm::Linf, Mismatch, "sign noise needs an L∞ ball");
-        let dispatch = ball.dispatch(label).flag("signs", signs);
+        let dispatch = ball.dispatch(label).flag("ascends", false).flag("signs", signs);
         let step = Step::Noise { limits: ball.limits(), noise, numbered: random.is_numbered() };
         self.checked(step, self.perturb(random.bind(dispatch, batch), batch, ball))
     }
@@ -91,12 +91,14 @@ impl Kernels {
         );
         let mut dispatch = ball
             .dispatch("ascend")
+            .flag("ascends", true)
+            .flag("stops", ascent.stop.is_some())
             .count("gradient_first", first)
             .number("sense", if ascent.descend { -1.0 } else { 1.0 })
-            .reads("gradient", ascent.gradient, batch.values(ball.size))
+            .reads("gradient", ascent.gradient, batch.span(ball.size))
             .reads("step_sizes", ascent.step_sizes, batch.models());
         if let Some((margins, enough)) = ascent.stop {
-            dispatch = dispatch.reads("margins", margins, batch.values(1)).number("enough", enough);
+            dispatch = dispatch.reads("margins", margins, batch.span(1)).number("enough", enough);
         }
         let step = Step::Ascend {
             limits: ball.limits(),
@@ -108,10 +110,11 @@ impl Kernels {
 
     fn perturb(&self, dispatch: Dispatch, batch: Batch, ball: Ball) -> Result<Plan> {
         let dispatch = confine(dispatch, ball.size, ball.clip, ball.region)
-            .reads("originals", ball.originals, batch.values(ball.size))
+            .reads("originals", ball.originals, batch.span(ball.size))
             .reads("radii", ball.radii, batch.models())
-            .writes("images", ball.images, batch.values(ball.size));
-        let (size, width) = (ball.size, width_for(&[ball.size]));
+            .writes("images", ball.images, batch.span(ball.size));
+        let size = ball.size;
+        let width = width_for(&[size]);
         match ball.norm {
             Norm::Linf => self.for_each(dispatch, batch, size, width),
             Norm::L2 => self.for_each_image(dispatch.flag("euclidean", true), batch, size, width),
@@ -126,7 +129,9 @@ pub(super) fn confine(
     clip: bool,
     region: Option<&Buffer>,
 ) -> Dispatch {
-    region.into_iter().fold(dispatch.flag("clip", clip), |dispatch, region| {
-        dispatch.reads("region", region, size)
-    })
+    region
+        .into_iter()
+        .fold(dispatch.flag("clip", clip).flag("confined", region.is_some()), |dispatch, region| {
+            dispatch.reads("region", region, size)
+        })
 }

@@ -1,54 +1,46 @@
 //! Pooling with any window. The usual 2×2 max-pool can be fused into a convolution instead.
 
-use super::{Batch, Kernels, Output, Sink, bind_window, width_for};
+use super::epilogue::{bits, checked};
+use super::{Batch, Epilogue, Kernels, bind_window};
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
-use crate::model::{Averaging, Pooling};
+use crate::graph::{Averaging, Number, Pooling};
 
 impl Kernels {
-    /// Pools `input`. Beside each output, `winners` gets the tap that held it as a `u32`
-    /// (row × window width + column). A tie goes to the first, as in PyTorch.
+    /// The largest value under each window. [`Epilogue::ARGMAX`] is the tap that held it, as
+    /// row × window width + column. A tie goes to the first, as in PyTorch.
     pub fn max_pool(
         &self,
         pooling: &Pooling,
         batch: Batch,
         input: &Buffer,
-        winners: &Buffer,
-        output: &Output,
+        epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
-        output.refuse_pool("max-pool")?;
-        let dispatch = bind(Dispatch::new("max-pool", "ops/max_pool.wgsl"), pooling)?;
-        let size = pooling.output().size();
-        let dispatch = dispatch.reads("input", input, batch.values(pooling.input.size())).writes(
-            "winners",
-            winners,
-            batch.values(size),
-        );
-        let width = width_for(&[pooling.input.channels]);
-        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width)
+        self.pool(
+            Dispatch::new("max-pool", "ops/max_pool.wgsl"),
+            pooling,
+            false,
+            batch,
+            input,
+            &epilogue.into(),
+        )
     }
 
-    /// Sends each output's gradient to its winner.
+    /// Sends each output's gradient to its argmax, which is stored as this type of number.
     pub fn max_pool_gradient(
         &self,
         pooling: &Pooling,
         batch: Batch,
         output_gradient: &Buffer,
-        winners: &Buffer,
-        sink: &Sink,
+        (argmax, number): (&Buffer, Number),
+        epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
-        let dispatch = bind(Dispatch::new("max-pool gradient", "ops/max_pool.wgsl"), pooling)?;
-        let (size, outputs) = (pooling.input.size(), batch.values(pooling.output().size()));
-        let dispatch = dispatch
-            .reads("output_gradient", output_gradient, outputs)
-            .reads("winners", winners, outputs);
-        self.for_each(
-            sink.bind(dispatch, batch, size)?,
-            batch,
-            size,
-            sink.width(pooling.input.channels),
-        )
+        pooling.check()?;
+        let dispatch = Dispatch::new("max-pool gradient", "ops/max_pool.wgsl")
+            .constant("ARGMAX_BITS", bits(checked(number)?))
+            .reads("argmax", argmax, batch.span(number.words(pooling.output().size())));
+        self.pool(dispatch, pooling, true, batch, output_gradient, &epilogue.into())
     }
 
     /// Averages `input` over each window.
@@ -57,13 +49,16 @@ impl Kernels {
         averaging: &Averaging,
         batch: Batch,
         input: &Buffer,
-        output: &Output,
+        epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
-        output.refuse_pool("average pool")?;
-        let (shape, dispatch) = (averaging.pooling.input, bind_average(averaging)?);
-        let dispatch = dispatch.reads("input", input, batch.values(shape.size()));
-        let (size, width) = (averaging.pooling.output().size(), width_for(&[shape.channels]));
-        self.for_each(output.bind(dispatch, batch, size)?, batch, size, width)
+        self.pool(
+            bind_average(averaging)?,
+            &averaging.pooling,
+            false,
+            batch,
+            input,
+            &epilogue.into(),
+        )
     }
 
     /// Shares each output's gradient among its window.
@@ -72,28 +67,42 @@ impl Kernels {
         averaging: &Averaging,
         batch: Batch,
         output_gradient: &Buffer,
-        sink: &Sink,
+        epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
-        let (pooling, dispatch) = (averaging.pooling, bind_average(averaging)?.noting("gradient"));
-        let dispatch =
-            dispatch.reads("input", output_gradient, batch.values(pooling.output().size()));
-        let (size, width) = (pooling.input.size(), sink.width(pooling.input.channels));
-        self.for_each(sink.bind(dispatch, batch, size)?, batch, size, width)
+        let dispatch = bind_average(averaging)?.noting("gradient");
+        self.pool(dispatch, &averaging.pooling, true, batch, output_gradient, &epilogue.into())
     }
-}
 
-fn bind(dispatch: Dispatch, pooling: &Pooling) -> Result<Dispatch> {
-    pooling.check()?;
-    pooling.window.check_taps()?;
-    let dispatch = dispatch.constant("CHANNELS", pooling.input.channels);
-    Ok(bind_window(dispatch, pooling.window, pooling.input, pooling.output()))
+    /// `backward`, it goes from the pool's output to its input.
+    fn pool(
+        &self,
+        dispatch: Dispatch,
+        pooling: &Pooling,
+        backward: bool,
+        batch: Batch,
+        input: &Buffer,
+        epilogue: &Epilogue,
+    ) -> Result<Plan> {
+        pooling.check()?;
+        self.check_loop(pooling.window.taps(), 1, "taps in a pool's window")?;
+        let [from, to] = if backward {
+            [pooling.output(), pooling.input]
+        } else {
+            [pooling.input, pooling.output()]
+        };
+        let dispatch = bind_window(dispatch, pooling.window, pooling.input, pooling.output())
+            .constant("CHANNELS", to.channels)
+            .flag("backward", backward)
+            .reads("input", input, batch.span(from.size()));
+        self.for_each_result(dispatch, batch, to.size(), to.channels, epilogue)
+    }
 }
 
 fn bind_average(Averaging { pooling, counted }: &Averaging) -> Result<Dispatch> {
     let padding = pooling.window.padding;
     let within = counted.iter().zip(&padding).all(|(counted, padding)| counted <= padding);
     ensure!(within, Mismatch, "average pool: cannot count {counted:?} of the padding {padding:?}");
-    Ok(bind(Dispatch::new("average pool", "ops/average_pool.wgsl"), pooling)?
+    Ok(Dispatch::new("average pool", "ops/average_pool.wgsl")
         .constant("COUNTED_TOP", counted[0])
         .constant("COUNTED_LEFT", counted[1])
         .constant("COUNTED_BOTTOM", counted[2])

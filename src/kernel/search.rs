@@ -141,7 +141,7 @@ impl Searches {
     }
 
     fn bind_technique(&self, dispatch: Dispatch, batch: Batch) -> Dispatch {
-        let scored = |dispatch: Dispatch| dispatch.reads("scores", &self.scores, batch.values(2));
+        let scored = |dispatch: Dispatch| dispatch.reads("scores", &self.scores, batch.span(2));
         let shape = self.terms.shape;
         match &self.technique {
             Technique::Lbfgs { aim, lambda, losses } => {
@@ -156,9 +156,8 @@ impl Searches {
                     .number("lambda", *lambda)
                     .number("distance", distance);
                 let named = ["losses", "second_losses"].into_iter().zip(losses);
-                named.fold(dispatch, |dispatch, (name, it)| {
-                    dispatch.writes(name, it, batch.values(1))
-                })
+                named
+                    .fold(dispatch, |dispatch, (name, it)| dispatch.writes(name, it, batch.span(1)))
             }
             Technique::Square(random) => scored(random.bind(dispatch, batch))
                 .constant("CHANNELS", shape.channels)
@@ -182,7 +181,8 @@ impl Kernels {
         trials: Trials,
     ) -> Result<Plan> {
         let Searches { technique, terms, records, vectors, .. } = searches;
-        let ((label, template, count), size) = (technique.shader(), terms.shape.size());
+        let (label, template, count) = technique.shader();
+        let size = terms.shape.size();
         let uses_gradient = !matches!(technique, Technique::Square(_));
         let mut dispatch =
             confine(Dispatch::new(label, template), size, terms.clip, terms.region.as_ref())
@@ -197,12 +197,12 @@ impl Kernels {
                 .count("turns", terms.turns)
                 .count("phase", trials.phase.0)
                 .count("phases", trials.phase.1)
-                .reads("originals", trials.originals, batch.values(size))
-                .writes("images", trials.images, batch.values(size))
-                .writes("records", records, batch.values(RECORD_WORDS))
-                .writes("vectors", vectors, batch.values(count * size));
+                .reads("originals", trials.originals, batch.span(size))
+                .writes("images", trials.images, batch.span(size))
+                .writes("records", records, batch.span(RECORD_WORDS))
+                .writes("vectors", vectors, batch.span(count * size));
         if uses_gradient {
-            dispatch = dispatch.reads("gradient", trials.gradient, batch.values(size));
+            dispatch = dispatch.reads("gradient", trials.gradient, batch.span(size));
         }
         let width = if matches!(technique, Technique::Jsma) { 1 } else { width_for(&[size]) };
         let plan =
@@ -217,7 +217,7 @@ impl Kernels {
         pairs: &[[u32; 2]],
         buffers: &[&Buffer],
     ) -> Result<Plan> {
-        let listed = self.gpu.upload(pairs)?;
+        let listed = self.gpu.constant(pairs)?;
         buffers.iter().try_fold(Plan::new(&self.gpu), |plan, buffer| {
             let size = buffer.size() / rows;
             let dispatch = Dispatch::new("swap rows", "ops/swap_rows.wgsl")

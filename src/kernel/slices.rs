@@ -1,13 +1,17 @@
 //! The kernels on host memory, for one model: each call uploads, runs and reads back.
 
 use super::{
-    Ascent, Ball, Batch, Clock, Clocks, Dropout, Kernels, Loss, Moments, Noise, Output, Purpose,
-    Rule, Scores, Sink,
+    Ascent, Ball, Batch, Clock, Clocks, Epilogue, Kernels, Loss, Moments, Noise, Purpose, Register,
+    Scores,
 };
+use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::model::{Convolution, Norm, Pooling};
-use crate::{Result, Shape};
+use crate::graph::{Convolution, Expr, Function, Number, Pooling};
+use crate::model::Norm;
+
+/// The host gets each argmax and each mask's bit in a word of its own.
+const WORD: Number = Number::Bits(32);
 
 /// The operations of [`Kernels`] on slices, with the same layouts. The number of images follows
 /// from the slices' lengths. For repeated work, keep the data in buffers and reuse a [`Plan`].
@@ -15,7 +19,7 @@ use crate::{Result, Shape};
 pub struct Slices<'a>(&'a Kernels);
 
 impl Kernels {
-    /// The same kernels, on host memory.
+    /// These kernels, on host memory.
     pub fn on_slices(&self) -> Slices<'_> {
         Slices(self)
     }
@@ -33,7 +37,7 @@ impl Slices<'_> {
         let (batch, input) = self.images("input", input, geometry.input.size())?;
         let parameters = self.exactly("parameters", parameters, geometry.parameter_count())?;
         self.result(batch.values(geometry.output().size()), |output| {
-            self.0.convolve(geometry, batch, &input, &parameters, &Output::plain(output))
+            self.0.convolve(geometry, batch, &input, &parameters, Epilogue::storing(output))
         })
     }
 
@@ -54,7 +58,7 @@ impl Slices<'_> {
             batch.values(geometry.output().size()),
         )?;
         let for_input = |into: &Buffer| {
-            self.0.input_gradient(geometry, batch, &after, &parameters, &Sink::plain(into))
+            self.0.input_gradient(geometry, batch, &after, &parameters, Epilogue::storing(into))
         };
         let for_parameters =
             |into: &Buffer| self.0.weight_gradient(geometry, batch, &input, &after, into);
@@ -82,15 +86,17 @@ impl Slices<'_> {
         )
     }
 
-    /// The maxima, and the winners that the backward pass needs.
+    /// The maxima, and the argmax of each, which the backward pass needs.
     pub fn max_pool(self, pooling: &Pooling, input: &[f32]) -> Result<(Vec<f32>, Vec<u32>)> {
         pooling.check()?;
         let (batch, input) = self.images("input", input, pooling.input.size())?;
-        let winners = self.0.gpu.zeros(batch.values(pooling.output().size()))?;
+        let argmax = self.0.gpu.zeros(batch.values(pooling.output().size()))?;
         let pool = |output: &Buffer| {
-            self.0.max_pool(pooling, batch, &input, &winners, &Output::plain(output))
+            let mut epilogue = Epilogue::storing(output);
+            epilogue.store(Epilogue::ARGMAX, &argmax, WORD);
+            self.0.max_pool(pooling, batch, &input, epilogue)
         };
-        Ok((self.result(winners.size(), pool)?, self.0.gpu.read(&winners)?))
+        Ok((self.result(argmax.size(), pool)?, self.0.gpu.read(&argmax)?))
     }
 
     /// The gradient of a max-pool's input.
@@ -98,19 +104,25 @@ impl Slices<'_> {
         self,
         pooling: &Pooling,
         output_gradient: &[f32],
-        winners: &[u32],
+        argmax: &[u32],
     ) -> Result<Vec<f32>> {
         pooling.check()?;
         let (batch, after) =
             self.images("output gradient", output_gradient, pooling.output().size())?;
-        let winners = self.exactly("winners", winners, after.size())?;
+        let argmax = self.exactly("argmax", argmax, after.size())?;
         self.result(batch.values(pooling.input.size()), |into| {
-            self.0.max_pool_gradient(pooling, batch, &after, &winners, &Sink::plain(into))
+            self.0.max_pool_gradient(
+                pooling,
+                batch,
+                &after,
+                (&argmax, WORD),
+                Epilogue::storing(into),
+            )
         })
     }
 
-    /// ReLU if `relu`, then dropout at `rate` with the mask that `seed` decides. It also returns
-    /// the routes that the backward pass needs.
+    /// ReLU if `relu`, then dropout at `rate` with the random numbers that `seed` decides. It also
+    /// returns the mask that the backward pass needs: one where a value passed, and otherwise zero.
     pub fn activate(
         self,
         input: &[f32],
@@ -119,31 +131,50 @@ impl Slices<'_> {
         seed: u64,
     ) -> Result<(Vec<f32>, Vec<u32>)> {
         let (batch, input) = self.images("input", input, input.len())?;
-        let (routes, rule) = (self.0.gpu.zeros(input.size())?, self.rule(relu, rate, seed)?);
-        let values = self.result(input.size(), |values| {
-            let output = Output { values: values.clone(), rule, routes: Some(routes.clone()) };
-            self.0.activate(input.size(), batch, &input, None, &output)
-        })?;
-        Ok((values, self.0.gpu.read(&routes)?))
+        let mask = self.0.gpu.zeros(input.size())?;
+        let mut epilogue = Epilogue { clocks: Some(self.clocks(seed)?), ..Epilogue::default() };
+        let passes = if relu { Expr::mask() } else { Expr::Number(1.0) };
+        let factor =
+            epilogue.apply(&Function::Dropout { rate, layer: 0 }.of([passes]), &[Epilogue::RESULT]);
+        let passed = epilogue.apply(&Expr::mask(), &[factor]);
+        epilogue.store(passed, &mask, WORD);
+        let values = self.masked(batch, &input, epilogue, passed, rate)?;
+        Ok((values, self.0.gpu.read(&mask)?))
     }
 
     /// The gradient of [`Slices::activate`]'s input.
     pub fn activate_backward(
         self,
         output_gradient: &[f32],
-        routes: &[u32],
+        mask: &[u32],
         rate: f32,
     ) -> Result<Vec<f32>> {
         let (batch, after) =
             self.images("output gradient", output_gradient, output_gradient.len())?;
-        let (size, rule) = (after.size(), self.rule(true, rate, 0)?);
-        let output = Output {
-            values: after.clone(),
-            rule,
-            routes: Some(self.exactly("routes", routes, size)?),
-        };
-        self.result(size, |into| {
-            self.0.send_back(size, batch, &after, &Sink::through(&output, Shape::flat(size), into))
+        let mut epilogue = Epilogue::default();
+        let passed = epilogue.load(&self.exactly("mask", mask, after.size())?, WORD);
+        self.masked(batch, &after, epilogue, passed, rate)
+    }
+
+    /// `input` with zeros where `passed` has them, and the rest scaled as dropout scales it.
+    fn masked(
+        self,
+        batch: Batch,
+        input: &Buffer,
+        mut epilogue: Epilogue,
+        passed: Register,
+        rate: f32,
+    ) -> Result<Vec<f32>> {
+        ensure!((0.0..1.0).contains(&rate), Setting, "the dropout rate {rate} is outside [0, 1)");
+        let kept = Function::IfPositive.of([
+            Expr::Input(1),
+            Expr::X * (1.0 / (1.0 - rate)),
+            Expr::Number(0.0),
+        ]);
+        let result = epilogue.apply(&kept, &[Epilogue::RESULT, passed]);
+        self.result(input.size(), |into| {
+            epilogue.store(result, into, Number::F32);
+            self.0.map(input.size(), batch, input, epilogue)
         })
     }
 
@@ -157,9 +188,8 @@ impl Slices<'_> {
         let weights = gpu.upload(&vec![1.0 / batch.images() as f32; batch.images()])?;
         let (scores, losses) =
             (Scores { classes, logits, labels: &labels }, gpu.zeros(batch.images())?);
-        let loss = |into: &Buffer| {
-            self.0.loss(Loss::CrossEntropy, batch, scores, &weights, &losses, &Sink::plain(into))
-        };
+        let loss =
+            |into: &Buffer| self.0.loss(Loss::CrossEntropy, batch, scores, &weights, &losses, into);
         let gradient = self.result(logits.size(), loss)?;
         Ok((gpu.read::<f32>(&losses)?.iter().sum(), gradient))
     }
@@ -245,11 +275,6 @@ impl Slices<'_> {
 
     fn clocks(self, seed: u64) -> Result<Clocks> {
         Clocks::new(&self.0.gpu, &[Clock { seed, ..Clock::default() }])
-    }
-
-    fn rule(self, relu: bool, rate: f32, seed: u64) -> Result<Rule> {
-        let dropout = Dropout { rate, random: self.clocks(seed)?.random(Purpose::Dropout(0)) };
-        Ok(Rule { pool: false, relu, dropout: Some(dropout) })
     }
 
     fn images<T: bytemuck::Pod>(

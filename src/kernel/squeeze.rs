@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Kernels, Output, Sink, Step};
+use super::{Batch, Epilogue, Kernels, Step};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::{Result, Shape};
@@ -39,15 +39,15 @@ impl Kernels {
         input: &Buffer,
         output: &Buffer,
     ) -> Result<Plan> {
-        let dispatch = bind("squeeze", squeezer, shape, batch, input)?.flag("soft", soft);
-        let dispatch = Output::plain(output).bind(dispatch, batch, shape.size())?;
-        self.checked(
-            Step::Squeeze { shape, squeezer, soft },
-            self.for_each(dispatch, batch, shape.size(), 1),
-        )
+        let dispatch = bind("squeeze", squeezer, shape, batch, input)?
+            .flag("soft", soft)
+            .flag("backward", false);
+        let plan =
+            self.for_each_result(dispatch, batch, shape.size(), 1, &Epilogue::storing(output));
+        self.checked(Step::Squeeze { shape, squeezer, soft }, plan)
     }
 
-    /// The gradient of the soft [`Kernels::squeeze`]'s input.
+    /// Adds the gradient of the soft [`Kernels::squeeze`]'s input to `input_gradient`.
     pub fn squeeze_gradient(
         &self,
         squeezer: Squeezer,
@@ -55,16 +55,20 @@ impl Kernels {
         batch: Batch,
         input: &Buffer,
         output_gradient: &Buffer,
-        sink: &Sink,
+        input_gradient: &Buffer,
     ) -> Result<Plan> {
         let dispatch = bind("squeeze gradient", squeezer, shape, batch, input)?
             .flag("soft", true)
-            .reads("output_gradient", output_gradient, batch.values(shape.size()));
-        let dispatch = sink.bind(dispatch, batch, shape.size())?;
-        self.checked(
-            Step::SqueezeGradient(shape, squeezer),
-            self.for_each(dispatch, batch, shape.size(), 1),
-        )
+            .flag("backward", true)
+            .reads("output_gradient", output_gradient, batch.span(shape.size()));
+        let plan = self.for_each_result(
+            dispatch,
+            batch,
+            shape.size(),
+            1,
+            &Epilogue::adding_to(input_gradient),
+        );
+        self.checked(Step::SqueezeGradient(shape, squeezer), plan)
     }
 }
 
@@ -87,5 +91,5 @@ fn bind(
         .constant("CHANNELS", shape.channels)
         .constant("HEIGHT", shape.height)
         .constant("ACROSS", shape.width)
-        .reads("input", input, batch.values(shape.size())))
+        .reads("input", input, batch.span(shape.size())))
 }

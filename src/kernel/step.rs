@@ -62,7 +62,7 @@ pub(crate) enum Step {
     },
     SqueezeGradient(Shape, Squeezer),
     Adam(usize),
-    Gather {
+    Draw {
         size: usize,
         bytes: bool,
     },
@@ -81,7 +81,7 @@ pub(crate) struct Limits {
 }
 
 impl Kernels {
-    /// The same kernels, whose networks and steps aren't compared with the reference before use.
+    /// These kernels, whose networks and steps aren't compared with the reference before use.
     pub fn without_self_check(&self) -> Self {
         Self { self_check: false, step_check: None, ..self.clone() }
     }
@@ -90,21 +90,16 @@ impl Kernels {
         self.self_check
     }
 
-    /// The same kernels, which pass each new step through `check`. That needs the reference, which
+    /// These kernels, which pass each new step through `check`. That needs the reference, which
     /// this module can't import.
     pub(crate) fn with_step_check(&self, check: StepCheck) -> Self {
         Self { step_check: self.self_check.then_some(check), ..self.clone() }
     }
 
-    /// The step's plan, once its shader is known to be right.
+    /// The step's plan, which won't run until its shader is known to be right.
     pub(super) fn checked(&self, step: Step, plan: Result<Plan>) -> Result<Plan> {
-        let plan = plan?;
-        if let Some(check) = self.step_check {
-            plan.check_once(
-                || Ok(String::new()),
-                || check(&self.without_self_check(), step).map(|()| true),
-            )?;
-        }
-        Ok(plan)
+        let Some(check) = self.step_check else { return plan };
+        let kernels = self.without_self_check();
+        Ok(plan?.checked_by("", move || check(&kernels, step).map(|()| true)))
     }
 }

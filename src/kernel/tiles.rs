@@ -2,7 +2,7 @@
 
 use super::tiling::{Extent, Schedule, Tiling};
 
-/// Of an H100. A smaller GPU loses little to the extra parts.
+/// Of an H100. A smaller GPU loses little to the extra splits.
 const MULTIPROCESSORS: usize = 132;
 
 /// Rows, columns and depth, then an invocation's blocks down and across. The first seven are the
@@ -16,7 +16,7 @@ const PORTABLE: [[usize; 5]; 19] = [
     [64, 64, 16, 2, 2], [128, 64, 16, 2, 1], [128, 128, 16, 2, 2],
 ];
 
-/// The same, counted in matrices, and with a subgroup's matrices down and across.
+/// Rows, columns and depth, counted in matrices, then a subgroup's matrices down and across.
 #[rustfmt::skip]
 const MATRIX: [[usize; 5]; 14] = [
     [4, 1, 2, 1, 1], [2, 2, 2, 1, 1], [2, 4, 2, 1, 2], [4, 2, 2, 1, 2],
@@ -95,7 +95,7 @@ impl Schedule {
         [rows, columns, depth]: [usize; 3],
         [blocks_down, blocks_across]: [usize; 2],
     ) -> Tiling {
-        Tiling { schedule: self, rows, columns, depth, blocks_down, blocks_across, parts: 1 }
+        Tiling { schedule: self, rows, columns, depth, blocks_down, blocks_across, splits: 1 }
     }
 }
 

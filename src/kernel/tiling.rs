@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// No part of a sum is longer than this. Debian 12's lavapipe silently ends an invocation's loops
-/// after 65,535 turns, and shorter sums round less.
-const LONGEST_PART: usize = 16_384;
+/// No split of a sum is longer than this. Shorter sums round less, and stay within a software adapter's
+/// limit on loops.
+const LONGEST_SPLIT: usize = 16_384;
 
 /// The way that a matrix product uses the hardware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -62,8 +62,9 @@ pub(crate) struct Tiling {
     /// The 4×4 blocks that one invocation holds, or the matrices that one subgroup does.
     pub blocks_down: usize,
     pub blocks_across: usize,
-    /// The sum is split into this many parts, which a second dispatch adds.
-    pub parts: usize,
+    /// Split-K: the sum is taken in this many pieces, which a second dispatch adds.
+    #[serde(rename = "parts")]
+    pub splits: usize,
 }
 
 impl Tiling {
@@ -105,34 +106,34 @@ impl Tiling {
         }
     }
 
-    /// With enough parts to keep each under the limit.
+    /// With enough splits to keep each under the limit.
     pub fn bounded(self, extent: Extent) -> Self {
-        Self { parts: self.parts.max(extent.depth.div_ceil(LONGEST_PART)), ..self }
+        Self { splits: self.splits.max(extent.depth.div_ceil(LONGEST_SPLIT)), ..self }
     }
 
-    /// With enough parts to give about `workgroups`, none of them shorter than `shortest`.
+    /// With enough splits to give about `workgroups`, none of them shorter than `shortest`.
     pub fn split(self, extent: Extent, workgroups: usize, shortest: usize) -> Self {
         Self {
-            parts: (workgroups / extent.tiles(self).max(1)).min(extent.depth / shortest).max(1),
+            splits: (workgroups / extent.tiles(self).max(1)).min(extent.depth / shortest).max(1),
             ..self
         }
     }
 
-    /// How many invocations of a workgroup share each block while the parts are added.
+    /// How many invocations of a workgroup share each block while the splits are added.
     pub fn helpers(self, extent: Extent, invocations: usize) -> usize {
         if let Schedule::Subgroup { .. } = self.schedule {
             return 1;
         }
         let idle = (1 << 16) / extent.blocks().max(1);
-        (self.parts / 4).min(idle).next_power_of_two().min(invocations)
+        (self.splits / 4).min(idle).next_power_of_two().min(invocations)
     }
 }
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { schedule, rows, columns, depth, blocks_down, blocks_across, parts } = self;
+        let Self { schedule, rows, columns, depth, blocks_down, blocks_across, splits } = self;
         write!(f, "{schedule} {rows}×{columns}×{depth} by {blocks_down}×{blocks_across}")?;
-        if *parts > 1 { write!(f, " in {parts} parts") } else { Ok(()) }
+        if *splits > 1 { write!(f, " in {splits} parts") } else { Ok(()) }
     }
 }
 

@@ -29,9 +29,9 @@ impl Tuning {
     ) -> Option<Tiling> {
         let VariantName(name) = self.0.get(problem)?;
         let split = name.strip_suffix(" parts").and_then(|it| it.rsplit_once(" in "));
-        let (whole, parts) = split.unwrap_or((name, "1"));
-        let parts = parts.parse().ok().filter(|&parts| parts > 0)?;
-        offered().into_iter().find(|it| it.to_string() == whole).map(|it| Tiling { parts, ..it })
+        let (whole, splits) = split.unwrap_or((name, "1"));
+        let splits = splits.parse().ok().filter(|&splits| splits > 0)?;
+        offered().into_iter().find(|it| it.to_string() == whole).map(|it| Tiling { splits, ..it })
     }
 }
 
@@ -94,7 +94,7 @@ mod tests {
             Schedule::Matrix { side: 16, lanes: 32 },
         ] {
             for (tiling, parts) in schedule.tilings().into_iter().zip(1..) {
-                let (tiling, mut named) = (Tiling { parts, ..tiling }, Tuning::default());
+                let (tiling, mut named) = (Tiling { splits: parts, ..tiling }, Tuning::default());
                 named.set("problem".into(), tiling);
                 for stored in
                     [serde_json::to_value(named)?, serde_json::json!({ "problem": tiling })]

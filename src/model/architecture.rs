@@ -1,68 +1,28 @@
-//! A description fitted to an input shape and a number of classes: the one source of shapes.
-
-use std::sync::Arc;
+//! A description fitted to an input shape and a number of classes, and so lowered to a graph.
 
 use serde::{Deserialize, Serialize};
 
 use super::description::{Entry, IMAGE};
-use super::kind::Kind;
-use super::{
-    Affine, Averaging, Convolution, Curve, Description, Normalization, Pooling, Rearrangement,
-};
+use super::kind::{Kind, Site};
+use super::{Description, Normalization};
 use crate::error::ensure;
+use crate::graph::{Block, Graph, Port, Type, Value};
 use crate::{Error, Result, Shape};
 
-/// The loss loops over the classes three times, and lavapipe ends loops at 65,535 turns.
-const MOST_CLASSES: usize = 20_000;
+/// More than any classifier has. Labels that high are identifiers of something else.
+const MOST_CLASSES: usize = 1 << 20;
 const MOST_LAYERS: usize = 8192;
 const MOST_PARAMETERS: usize = 1 << 30;
 
-/// What a layer computes.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Operation {
-    /// A convolution.
-    Convolution(Convolution),
-    /// A dense layer over its flattened input.
-    Dense(Convolution),
-    /// A max-pool.
-    MaxPool(Pooling),
-    /// An average pool.
-    AveragePool(Averaging),
-    /// max(0, x).
-    Relu,
-    /// Another function of each value.
-    Curve(Curve),
-    /// A constant scale and shift.
-    Scale(Arc<Affine>),
-    /// Padding, or any other moving of values.
-    Rearrange(Arc<Rearrangement>),
-    /// Dropout at this rate, while training.
-    Dropout(f32),
-    /// The sum of two tensors.
-    Add,
-}
-
-/// One layer of an [`Architecture`].
+/// One layer of an [`Architecture`], as its description has it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layer {
     /// Its name in messages and in model files.
     pub name: String,
-    /// What it computes.
-    pub operation: Operation,
     /// The tensors that it reads. Tensor 0 is the image, and layer `i` makes tensor `i + 1`.
     pub inputs: Vec<usize>,
     /// The shape of the tensor that it makes.
     pub output: Shape,
-}
-
-impl Layer {
-    /// The geometry of its parameters, if it has any.
-    pub fn convolution(&self) -> Option<Convolution> {
-        match self.operation {
-            Operation::Convolution(geometry) | Operation::Dense(geometry) => Some(geometry),
-            _ => None,
-        }
-    }
 }
 
 /// A checked network with every size known. The last layer's output is the logits.
@@ -71,6 +31,7 @@ impl Layer {
 pub struct Architecture {
     saved: Saved,
     layers: Vec<Layer>,
+    graph: Graph,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,23 +62,24 @@ impl Architecture {
             (2..=MOST_CLASSES).contains(&classes),
             Mismatch,
             "a classifier needs between 2 and {MOST_CLASSES} classes, but the labels give {classes}: \
-             number the classes from 0 without gaps, or list them in --classes FILE"
+             number the classes from 0 without gaps, or list them in `Options::classes` = FILE"
         );
         let layers = description.layers.len();
         ensure!(layers <= MOST_LAYERS, Mismatch, "{layers} layers exceed {MOST_LAYERS}: use fewer");
         let saved = Saved { input, classes, description: description.clone() };
-        let mut architecture = Self { saved, layers: Vec::new() };
+        let mut architecture = Self { saved, layers: Vec::new(), graph: Graph::default() };
+        let mut tensors = vec![architecture.graph.input(Port::Images, Type::of_image(input))];
         for (index, entry) in description.layers.iter().enumerate() {
             let name = entry
                 .name
                 .clone()
                 .unwrap_or_else(|| default_name(&description.layers[..index], &entry.kind));
-            let layer = architecture.next_layer(entry, &name);
             let in_layer =
                 |cause| Error::Mismatch(format!("layer {} ({name}): {cause}", index + 1));
-            architecture.layers.push(layer.map_err(in_layer)?);
+            tensors.push(architecture.add_layer(entry, &name, &tensors).map_err(in_layer)?);
         }
-        let count: usize = architecture.weighted().map(|(_, it)| it.parameter_count()).sum();
+        architecture.graph.set_output(Port::Logits, tensors[layers]);
+        let count = architecture.parameter_count();
         ensure!(
             count <= MOST_PARAMETERS,
             Mismatch,
@@ -159,19 +121,14 @@ impl Architecture {
         &self.layers
     }
 
-    /// The shape of a tensor, numbered as in [`Layer::inputs`].
-    pub fn shape(&self, tensor: usize) -> Shape {
-        tensor.checked_sub(1).map_or(self.input(), |layer| self.layers[layer].output)
+    /// What the layers compute, before any gradient or rewrite.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
     }
 
-    /// How many times layers read a tensor.
-    pub fn readers(&self, tensor: usize) -> usize {
-        self.layers.iter().flat_map(|layer| &layer.inputs).filter(|&&input| input == tensor).count()
-    }
-
-    /// The layers that have parameters, with their geometry.
-    pub fn weighted(&self) -> impl Iterator<Item = (&Layer, Convolution)> {
-        self.layers.iter().filter_map(|layer| Some((layer, layer.convolution()?)))
+    /// The number of values that training can change.
+    pub fn parameter_count(&self) -> usize {
+        self.graph.blocks().iter().map(Block::size).sum()
     }
 
     /// Refuses a second model that can't be shown the same images, or has other classes.
@@ -182,18 +139,31 @@ impl Architecture {
         Ok(())
     }
 
-    fn next_layer(&self, entry: &Entry, name: &str) -> Result<Layer> {
+    /// The shape of a tensor, numbered as in [`Layer::inputs`].
+    fn shape(&self, tensor: usize) -> Shape {
+        tensor.checked_sub(1).map_or(self.input(), |layer| self.layers[layer].output)
+    }
+
+    /// Returns the layer's value in the graph, where `tensors` are those of the image and the earlier layers.
+    fn add_layer(&mut self, entry: &Entry, name: &str, tensors: &[Value]) -> Result<Value> {
         ensure!(self.tensor_named(name).is_err(), Mismatch, "this name is taken");
-        let source =
-            entry.from.as_ref().map_or(Ok(self.layers.len()), |from| self.tensor_named(from))?;
-        let (mut inputs, input) = (vec![source], self.shape(source));
+        let index = self.layers.len();
+        let mut inputs =
+            vec![entry.from.as_ref().map_or(Ok(index), |from| self.tensor_named(from))?];
         if let Kind::Add { with } = &entry.kind {
             inputs.push(self.tensor_named(with)?);
-            let other = self.shape(inputs[1]);
+            let [input, other] = [0, 1].map(|place| self.shape(inputs[place]));
             ensure!(other == input, Mismatch, "cannot add {with}, which is {other}, to {input}");
         }
-        let (operation, output) = entry.kind.fit(input, self.classes())?;
-        Ok(Layer { name: name.to_owned(), operation, inputs, output })
+        let values: Vec<_> = inputs.iter().map(|&tensor| tensors[tensor]).collect();
+        let site = Site { name, index, inputs: &values, classes: self.classes() };
+        let value = entry.kind.lower(&mut self.graph, &site)?;
+        self.layers.push(Layer {
+            name: name.to_owned(),
+            inputs,
+            output: self.graph[value].result.shape(),
+        });
+        Ok(value)
     }
 
     fn tensor_named(&self, name: &str) -> Result<usize> {
@@ -204,11 +174,12 @@ impl Architecture {
 
     fn check_ends(&self) -> Result<()> {
         ensure!(
-            self.weighted().next().is_some(),
+            !self.graph.blocks().is_empty(),
             Mismatch,
             "the network has no conv or dense layer"
         );
-        let (last, classes) = (self.shape(self.layers.len()), self.classes());
+        let last = self.shape(self.layers.len());
+        let classes = self.classes();
         ensure!(
             last == Shape::flat(classes),
             Mismatch,
@@ -217,7 +188,7 @@ impl Architecture {
         );
         for (tensor, layer) in (1..self.layers.len()).zip(&self.layers) {
             ensure!(
-                self.readers(tensor) > 0,
+                self.layers[tensor..].iter().any(|later| later.inputs.contains(&tensor)),
                 Mismatch,
                 "nothing reads layer {tensor} ({})",
                 layer.name

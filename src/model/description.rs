@@ -6,10 +6,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Window;
 use super::kind::Kind;
 use crate::error::ensure;
-use crate::{Error, Result, Shape};
+use crate::{Error, Result};
 
 /// What layers call the input.
 pub(super) const IMAGE: &str = "image";
@@ -52,58 +51,6 @@ pub(super) struct Entry {
     pub kind: Kind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a whole number, or two as [down, across]")]
-pub(super) enum Pair {
-    Both(usize),
-    Each([usize; 2]),
-}
-
-impl Pair {
-    pub fn one() -> Self {
-        Self::Both(1)
-    }
-
-    pub fn both(self) -> [usize; 2] {
-        match self {
-            Self::Both(size) => [size; 2],
-            Self::Each(sizes) => sizes,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[serde(expecting = "expected a padding: \"same\", \"valid\", or one, two or four whole numbers")]
-pub(super) enum Padding {
-    #[default]
-    Valid,
-    Same,
-    #[serde(untagged)]
-    Symmetric(Pair),
-    #[serde(untagged)]
-    Sides([usize; 4]),
-}
-
-impl Padding {
-    /// `[top, left, bottom, right]`, where there is no window.
-    pub fn sides(self, input: Shape) -> [usize; 4] {
-        self.applied(Window::square(1), input).padding
-    }
-
-    pub fn applied(self, window: Window, input: Shape) -> Window {
-        match self {
-            Self::Valid => window,
-            Self::Same => window.with_same_padding(input),
-            Self::Symmetric(pair) => {
-                let [down, across] = pair.both();
-                Window { padding: [down, across, down, across], ..window }
-            }
-            Self::Sides(padding) => Window { padding, ..window },
-        }
-    }
-}
-
 impl Description {
     /// A built-in description (`paper`, `small` or `mlp`), or else the TOML file at this path.
     pub fn open(name: &str) -> Result<Self> {
@@ -114,10 +61,12 @@ impl Description {
         let text = File::open(path)
             .and_then(|file| read_to_string(file.take(LARGEST_FILE + 1)))
             .map_err(|cause| {
-                Error::file(
-                    path,
-                    format!("not paper, small, mlp or a readable description: {cause}"),
-                )
+                let text = format!("not paper, small, mlp or a readable description: {cause}");
+                if cause.raw_os_error().is_some() {
+                    Error::io(path, cause.kind(), text)
+                } else {
+                    Error::file(path, text)
+                }
             })?;
         if text.len() as u64 > LARGEST_FILE {
             return Err(Error::file(

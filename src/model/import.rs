@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Norm;
-use super::onnx::Tail;
+use super::tail::Tail;
 use crate::Layout;
 
 /// What a user can say about an ONNX file that doesn't say it itself.
@@ -28,7 +28,7 @@ pub struct Normalization {
 }
 
 impl Normalization {
-    /// The same values for every channel.
+    /// One mean and one deviation for every channel.
     pub fn uniform(mean: f32, std: f32) -> Self {
         Self { mean: vec![mean], std: vec![std] }
     }
@@ -63,7 +63,7 @@ pub struct Budget {
 #[serde(default)]
 pub(super) struct Import {
     pub tail: Tail,
-    /// What the graph does to pixels by itself. It may have been folded into the first weights.
+    /// What the graph does to pixels by itself.
     pub normalization: Option<Normalization>,
     pub budget: Option<Budget>,
 }

@@ -1,13 +1,13 @@
-//! The kinds of layer that a description can name, and what each computes on a given input.
-
-use std::sync::Arc;
+//! The kinds of layer that a description can name, and the nodes that each becomes.
 
 use serde::{Deserialize, Serialize};
 
-use super::description::{Padding, Pair};
-use super::operations::{Border, check_tables};
-use super::{Affine, Averaging, Convolution, Curve, Operation, Pooling, Rearrangement, Window};
+use super::windows::{Padding, Pair, Pool};
 use crate::error::ensure;
+use crate::graph::{
+    Averaging, Block, Border, Convolution, Expr, Function, Gather, Graph, Op, Port, Type, Value,
+    Window,
+};
 use crate::{Result, Shape};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,40 +81,13 @@ fn usual_slope() -> f32 {
     0.01
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Pool {
-    /// Left out, it is the whole image.
-    pub kernel: Option<Pair>,
-    /// Left out, it equals the kernel.
-    pub stride: Option<Pair>,
-    #[serde(default)]
-    pub padding: Padding,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub dilation: Option<Pair>,
-    /// Whether a last window may hang over the edge.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub ceil: bool,
-    /// Whether an average counts the padding's zeros.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub count_padding: bool,
-}
-
-impl Pool {
-    /// The window, with no padding for `ceil`.
-    pub fn window(&self, input: Shape) -> Window {
-        let size = self.kernel.map_or([input.height, input.width], Pair::both);
-        let (stride, dilation) =
-            (self.stride.map_or(size, Pair::both), self.dilation.map_or([1; 2], Pair::both));
-        self.padding.applied(Window { size, stride, dilation, padding: [0; 4] }, input)
-    }
-
-    fn pooling(&self, input: Shape) -> Result<Pooling> {
-        let window = self.window(input);
-        let window = if self.ceil { window.with_overhang(input)? } else { window };
-        let pooling = Pooling { input, window };
-        pooling.check().map(|()| pooling)
-    }
+/// Where a layer stands in its network.
+pub(super) struct Site<'a> {
+    pub name: &'a str,
+    /// Its place among the layers.
+    pub index: usize,
+    pub inputs: &'a [Value],
+    pub classes: usize,
 }
 
 impl Kind {
@@ -131,49 +104,60 @@ impl Kind {
         }
     }
 
-    /// What it computes on this input, and the shape of its output.
-    pub fn fit(&self, input: Shape, classes: usize) -> Result<(Operation, Shape)> {
-        let scale = |scale: &[f32], shift: &[f32]| {
-            Affine::new(scale, shift, input).map(|it| (Operation::Scale(Arc::new(it)), input))
-        };
-        Ok(match *self {
+    /// Adds the layer to `graph`, and returns its output.
+    pub fn lower(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
+        let Site { name, inputs, .. } = *site;
+        let input = graph[inputs[0]].result.shape();
+        let mut inputs = inputs.to_vec();
+        let op = match *self {
             Self::Conv { channels, kernel, stride, dilation, padding, groups } => {
                 let [size, stride, dilation] = [kernel, stride, dilation].map(Pair::both);
                 let window =
                     padding.applied(Window { size, stride, dilation, padding: [0; 4] }, input);
                 let geometry = Convolution { groups, ..Convolution::new(input, channels, window) };
-                geometry.check().map(|()| (Operation::Convolution(geometry), geometry.output()))?
+                geometry.check()?;
+                inputs.push(graph.block(Block::of_convolution(name, &geometry)));
+                Op::Convolve(geometry)
             }
             Self::Dense { units } => {
-                let geometry = Convolution::dense(input.size(), units.unwrap_or(classes));
-                geometry.check().map(|()| (Operation::Dense(geometry), geometry.output()))?
+                let geometry = Convolution::dense(input.size(), units.unwrap_or(site.classes));
+                geometry.check()?;
+                inputs.push(graph.block(Block::of_dense(name, input, geometry.out_channels)));
+                Op::Convolve(geometry)
             }
             Self::MaxPool(pool) => {
                 ensure!(!pool.count_padding, Mismatch, "only an average can count the padding");
-                pool.pooling(input).map(|it| (Operation::MaxPool(it), it.output()))?
+                Op::MaxPool(pool.pooling(input)?)
             }
             Self::AveragePool(pool) => {
                 let counted = if pool.count_padding { pool.window(input).padding } else { [0; 4] };
-                let pooling = pool.pooling(input)?;
-                (Operation::AveragePool(Averaging { pooling, counted }), pooling.output())
+                Op::AveragePool(Averaging { pooling: pool.pooling(input)?, counted })
             }
-            Self::Relu {} => (Operation::Relu, input),
+            Self::Relu {} => Op::Map(Expr::relu()),
             Self::LeakyRelu { slope } => {
                 ensure!(slope.is_finite(), NotFinite, "the slope is {slope}");
-                (Operation::Curve(Curve::LeakyRelu(slope)), input)
+                Op::Map(Expr::leaky_relu(slope))
             }
-            Self::Sigmoid {} => (Operation::Curve(Curve::Sigmoid), input),
-            Self::Tanh {} => (Operation::Curve(Curve::Tanh), input),
+            Self::Sigmoid {} => Op::Map(Function::Sigmoid.of([Expr::X])),
+            Self::Tanh {} => Op::Map(Function::Tanh.of([Expr::X])),
+            Self::Dropout { rate: 0.0 } => return Ok(inputs[0]),
             Self::Dropout { rate } => {
                 ensure!((0.0..1.0).contains(&rate), Mismatch, "the rate {rate} is outside [0, 1)");
-                (Operation::Dropout(rate), input)
+                Op::Map(Function::Dropout { rate, layer: site.index }.of([Expr::X]))
             }
-            Self::Add { .. } => (Operation::Add, input),
-            Self::Scale { scale: ref factors, ref shift } => scale(factors, shift)?,
+            Self::Add { .. } => Op::Map(Expr::sum()),
+            Self::Scale { ref scale, ref shift } => {
+                inputs.extend(
+                    constants(scale, shift, input)?
+                        .map(|it| graph.push(name, Op::Constant(it.into()), &[])),
+                );
+                Op::Map(Expr::affine())
+            }
             Self::Normalize { ref mean, ref std } => {
-                let Affine { scale: std, shift: mean } = per_channel(std, mean, input)?;
-                let shift: Vec<_> = mean.iter().zip(&std).map(|(mean, std)| -mean / std).collect();
-                scale(&std.iter().map(|std| std.recip()).collect::<Vec<_>>(), &shift)?
+                let [std, mean] = per_channel(std, mean, input)?;
+                let shift = mean.iter().zip(&std).map(|(mean, std)| -mean / std).collect();
+                return Self::Scale { scale: std.iter().map(|std| std.recip()).collect(), shift }
+                    .lower(graph, site);
             }
             Self::Bgr {} => {
                 ensure!(
@@ -181,27 +165,36 @@ impl Kind {
                     Setting,
                     "only colour images can be BGR, and these are {input}"
                 );
-                check_tables(input, input)?;
-                let planes = (0..3).rev().map(|channel| channel * input.pixels());
-                let sources: Vec<_> =
-                    planes.flat_map(|start| start..start + input.pixels()).collect();
-                (
-                    Operation::Rearrange(Arc::new(Rearrangement::picking(input, input, &sources)?)),
-                    input,
-                )
+                Op::Gather(Gather::flipping_channels(input)?.into())
             }
             Self::Pad { padding, channels, mode, value } => {
                 let [top, left, bottom, right] = padding.sides(input);
-                let amounts = [channels, [top, bottom], [left, right]];
-                let (padded, output) = Rearrangement::padding(input, amounts, mode, value)?;
-                (Operation::Rearrange(Arc::new(padded)), output)
+                Op::Gather(
+                    Gather::padding(input, [[top, bottom], [left, right], channels], mode, value)?
+                        .into(),
+                )
             }
             Self::Gather { shape: [channels, height, width], ref sources } => {
                 let output = Shape::new(channels, height, width);
-                let picked = Rearrangement::picking(input, output, sources)?;
-                (Operation::Rearrange(Arc::new(picked)), output)
+                let picked = graph.push(
+                    name,
+                    Op::Gather(Gather::picking(input, output, sources)?.into()),
+                    &inputs,
+                );
+                graph[picked].result = Type::of_image(output);
+                return Ok(picked);
             }
-        })
+        };
+        Ok(graph.push(name, op, &inputs))
+    }
+
+    /// The graph of this layer alone, with its output at [`Port::Logits`].
+    pub fn alone(&self, input: Shape) -> Result<Graph> {
+        let mut graph = Graph::default();
+        let inputs = &[graph.input(Port::Images, Type::of_image(input))];
+        let output = self.lower(&mut graph, &Site { name: "", index: 0, inputs, classes: 0 })?;
+        graph.set_output(Port::Logits, output);
+        Ok(graph)
     }
 
     /// PyTorch's customary names, which a number completes: conv1, conv2, fc1 and so on.
@@ -225,7 +218,7 @@ impl Kind {
 }
 
 /// A normalisation's deviations and means, with one of each for every channel.
-pub(super) fn per_channel(std: &[f32], mean: &[f32], input: Shape) -> Result<Affine> {
+pub(super) fn per_channel(std: &[f32], mean: &[f32], input: Shape) -> Result<[Vec<f32>; 2]> {
     let channels = input.channels;
     for (name, count) in [("mean", mean.len()), ("std", std.len())] {
         ensure!(
@@ -239,5 +232,31 @@ pub(super) fn per_channel(std: &[f32], mean: &[f32], input: Shape) -> Result<Aff
         Setting,
         "mean must be finite and std above 0, but they are {mean:?} and {std:?}"
     );
-    Affine::new(std, mean, Shape::flat(channels))
+    constants(std, mean, Shape::flat(channels))
+}
+
+/// A scale layer's lists, stretched to one length and with channels last, so that they repeat along
+/// its input.
+fn constants(scale: &[f32], shift: &[f32], input: Shape) -> Result<[Vec<f32>; 2]> {
+    for list in [scale, shift] {
+        let count = list.len();
+        ensure!(
+            [1, input.channels, input.size()].contains(&count),
+            Mismatch,
+            "{count} constants don't suit a {input} input: give one, or one for each channel"
+        );
+        ensure!(
+            list.iter().all(|value| value.is_finite()),
+            NotFinite,
+            "the constants come to NaN or infinity"
+        );
+    }
+    let period = scale.len().max(shift.len()).max(input.channels);
+    let layout = if period == input.channels { Shape::flat(period) } else { input };
+    Ok([scale, shift].map(|list| layout.to_channels_last(&stretched(list, period))))
+}
+
+/// Repeats each of a channels-first list's values in place, until there are `count`.
+pub(super) fn stretched(list: &[f32], count: usize) -> Vec<f32> {
+    list.iter().flat_map(|&value| std::iter::repeat_n(value, count / list.len())).collect()
 }

@@ -2,37 +2,37 @@
 
 mod architecture;
 mod description;
-mod geometry;
 mod import;
 mod kind;
 mod length;
 mod norm;
 mod onnx;
-mod operations;
 mod schedule;
 mod storage;
+mod tail;
 mod training;
+mod windows;
 
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand_distr::{Distribution, StandardNormal};
 use sha2::{Digest, Sha256};
 
-pub use architecture::{Architecture, Layer, Operation};
+pub use architecture::{Architecture, Layer};
 pub use description::Description;
 use description::Initialization;
-pub use geometry::{Averaging, Convolution, Pooling, Window};
 use import::Import;
 pub use import::{Budget, Normalization, OnnxOptions};
 use kind::Kind;
 pub use length::{parse_fraction, show_fraction};
 pub use norm::Norm;
 pub use onnx::is_export;
-pub use operations::{Affine, Curve, Rearrangement};
 pub use schedule::{Hyperparameters, Schedule};
 pub use training::{DEFAULT_RADIUS, Method, Training};
 
 use crate::error::ensure;
+pub use crate::graph::{Averaging, Convolution, Pooling, Window};
+use crate::graph::{Block, Op, Parameter, Role};
 use crate::{Error, Result};
 
 /// An architecture with its weights, on the host.
@@ -50,19 +50,20 @@ pub struct Model {
 }
 
 impl Model {
-    /// A model with one parameter matrix, laid out as [`Convolution`] says, for each of
-    /// [`Architecture::weighted`].
+    /// A model with these values for each [`Block`] of the architecture's graph: for each convolution
+    /// and dense layer, a matrix laid out as [`Convolution`] says.
     pub fn new(architecture: Architecture, parameters: Vec<Vec<f32>>) -> Result<Self> {
-        let needed: Vec<_> = architecture.weighted().map(|(_, c)| c.parameter_count()).collect();
+        let blocks = architecture.graph().blocks();
+        let needed: Vec<_> = blocks.iter().map(Block::size).collect();
         let given: Vec<_> = parameters.iter().map(Vec::len).collect();
         ensure!(
             given == needed,
             Mismatch,
             "the layers need {needed:?} parameters, but got {given:?}"
         );
-        for ((layer, _), values) in architecture.weighted().zip(&parameters) {
+        for (block, values) in blocks.iter().zip(&parameters) {
             let finite = values.iter().all(|value| value.is_finite());
-            ensure!(finite, NotFinite, "the weights of {} hold NaN or infinity", layer.name);
+            ensure!(finite, NotFinite, "the weights of {} hold NaN or infinity", block.layer);
         }
         Ok(Self::unchecked(architecture, parameters))
     }
@@ -81,20 +82,42 @@ impl Model {
     /// An untrained model, drawn as its description says.
     pub fn initial(architecture: &Architecture, seed: u64) -> Self {
         let mut normal = StandardNormal.sample_iter(ChaCha8Rng::seed_from_u64(seed));
-        let parameters = architecture.weighted().map(|(_, geometry)| {
+        let mut draw = |parameter: &Parameter| {
             let (deviation, cut, bias) = match architecture.description().initialization {
                 Initialization::Tutorial => (0.1, 2.0, 0.1),
-                Initialization::FanIn => {
-                    ((2.0 / geometry.weight_rows() as f32).sqrt(), f32::MAX, 0.0)
-                }
+                Initialization::FanIn => ((2.0 / parameter.fan_in() as f32).sqrt(), f32::MAX, 0.0),
             };
             let draws = normal.by_ref().filter(|draw: &f32| draw.abs() <= cut);
-            let weights = draws.take(geometry.weight_rows() * geometry.out_channels);
-            let mut values: Vec<_> = weights.map(|draw| deviation * draw).collect();
-            values.resize(geometry.parameter_count(), bias);
-            values
-        });
+            match parameter.role {
+                Role::Weight => draws.take(parameter.size()).map(|draw| deviation * draw).collect(),
+                Role::Bias => vec![bias; parameter.size()],
+            }
+        };
+        let blocks = architecture.graph().blocks().iter();
+        let parameters =
+            blocks.map(|block| Vec::from_iter(block.parameters.iter().map(&mut draw)).concat());
         Self::unchecked(architecture.clone(), parameters.collect())
+    }
+
+    /// A model whose every parameter has the values that `read` gives for it, in a file's layout.
+    fn from_named<E: From<Error>>(
+        architecture: Architecture,
+        mut read: impl FnMut(&Parameter) -> Result<Vec<f32>, E>,
+    ) -> Result<Self, E> {
+        let mut blocks = Vec::new();
+        for block in architecture.graph().blocks() {
+            let parts = block.parameters.iter().map(|it| Ok(it.for_block(&read(it)?)));
+            blocks.push(parts.collect::<Result<Vec<_>, E>>()?.concat());
+        }
+        Ok(Self::new(architecture, blocks)?)
+    }
+
+    /// Each parameter, with its values as PyTorch and ONNX lay them out.
+    pub fn named_parameters(&self) -> impl Iterator<Item = (&Parameter, Vec<f32>)> {
+        let blocks = self.architecture.graph().blocks().iter().zip(&self.parameters);
+        blocks
+            .flat_map(|(block, values)| block.split(values))
+            .map(|(it, values)| (it, it.for_file(values)))
     }
 
     /// Its layers and shapes.
@@ -129,7 +152,7 @@ impl Model {
         self.architecture.normalization().or_else(in_graph)
     }
 
-    /// The same model behind (x − mean) / std. Each has one value, or one for each channel.
+    /// This model behind (x − mean) / std. Each has one value, or one for each channel.
     /// Images, ε and ζ stay in [0, 1] units. A model that already does this stays as it is, and one
     /// that normalises in another way is refused.
     pub fn normalized(self, mean: &[f32], std: &[f32]) -> Result<Self> {
@@ -139,7 +162,7 @@ impl Model {
                 Ok(self)
             }
             Some(Normalization { mean, std }) => Err(Error::Setting(format!(
-                "the model already normalises by mean {mean:?} and std {std:?}: leave out --mean and --std"
+                "the model already normalises by mean {mean:?} and std {std:?}: leave out `Model::normalized`"
             ))),
         }
     }
@@ -150,18 +173,21 @@ impl Model {
         self.behind(Kind::Normalize { mean: mean.into(), std: std.into() })
     }
 
-    /// The same model behind a swap of red and blue, so that it can be shown RGB images although
+    /// This model behind a swap of red and blue, so that it can be shown RGB images although
     /// its weights expect BGR.
     pub fn taking_bgr(self) -> Result<Self> {
-        Kind::Bgr {}.fit(self.architecture.input(), 0)?;
+        Kind::Bgr {}.alone(self.architecture.input())?;
         self.behind(Kind::Bgr {})
     }
 
     fn behind(self, layer: Kind) -> Result<Self> {
-        let (input, classes) = (self.architecture.input(), self.architecture.classes());
         let description = self.architecture.description().clone().with_first(layer.stem(), layer);
         Ok(Self {
-            architecture: Architecture::new(&description, input, classes)?,
+            architecture: Architecture::new(
+                &description,
+                self.architecture.input(),
+                self.architecture.classes(),
+            )?,
             run: None,
             ..self
         })
@@ -185,8 +211,8 @@ impl Model {
         let cause = match (stated, self.budget().or((!self.is_imported()).then_some(usual))) {
             (Some(epsilon), _) => return Ok(epsilon),
             (None, Some(own)) if own.norm == norm => return Ok(own.epsilon),
-            (None, Some(own)) => format!("the model's own ε is in {}, so {norm} needs --epsilon", own.norm),
-            (None, None) => "this model's file doesn't say which ε suits it: give --epsilon, such as 0.1 or 8/255".into(),
+            (None, Some(own)) => format!("the model's own ε is in {}, so {norm} needs `Budget::epsilon`", own.norm),
+            (None, None) => "this model's file doesn't say which ε suits it: give `Budget::epsilon`, such as 0.1 or 8/255".into(),
         };
         Err(Error::Setting(cause))
     }
@@ -194,11 +220,11 @@ impl Model {
     /// The SHA-256 of its parameters and constant scales, which ties a result to the weights that gave it.
     pub fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
-        let scales = self.architecture.layers().iter().flat_map(|layer| match &layer.operation {
-            Operation::Scale(affine) => vec![&affine.scale, &affine.shift],
-            _ => Vec::new(),
+        let constants = self.architecture.graph().nodes().filter_map(|(_, node)| match &node.op {
+            Op::Constant(values) => Some(&values[..]),
+            _ => None,
         });
-        for values in self.parameters.iter().chain(scales) {
+        for values in self.parameters.iter().map(Vec::as_slice).chain(constants) {
             hash.update(bytemuck::cast_slice::<_, u8>(values));
         }
         hex::encode(hash.finalize())

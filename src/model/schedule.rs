@@ -2,11 +2,7 @@
 
 use std::f32::consts::PI;
 
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
-
-use super::Training;
 
 /// How the learning rate changes over a run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,7 +21,7 @@ pub enum Schedule {
 }
 
 impl Schedule {
-    fn factor(self, progress: f32) -> f32 {
+    pub(super) fn factor(self, progress: f32) -> f32 {
         match self {
             Self::Constant => 1.0,
             Self::Cosine => 0.5 * (1.0 + (PI * progress).cos()),
@@ -44,29 +40,4 @@ pub struct Hyperparameters {
     pub step_size: f32,
     /// Adam's learning rate.
     pub learning_rate: f32,
-}
-
-impl Training {
-    /// Whether [`Training::at`] depends on the step.
-    pub(crate) fn varies(&self) -> bool {
-        self.ramp() > 0.0 || self.min_epsilon.is_some() || self.schedule != Schedule::Constant
-    }
-
-    /// The settings of one step, counted from 0, in a run of `steps`.
-    pub fn at(&self, step: usize, steps: usize) -> Hyperparameters {
-        let progress = (step as f32 + 0.5) / steps as f32;
-        let drawn = self.min_epsilon.map_or(self.epsilon, |least| {
-            let mut random = ChaCha8Rng::seed_from_u64(self.seed);
-            // The low streams draw the first weights and each epoch's order.
-            random.set_stream(!(step as u64));
-            random.random_range(least..=self.epsilon)
-        });
-        let epsilon = drawn * (progress / self.ramp()).min(1.0);
-        let share = if self.epsilon > 0.0 { epsilon / self.epsilon } else { 0.0 };
-        Hyperparameters {
-            epsilon,
-            step_size: share * self.step_size(),
-            learning_rate: self.learning_rate * self.schedule.factor(progress),
-        }
-    }
 }

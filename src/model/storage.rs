@@ -6,9 +6,9 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
 use super::import::Import;
-use super::{Architecture, Convolution, Layer, Model, OnnxOptions, Operation, Training, onnx};
+use super::{Architecture, Model, OnnxOptions, Training, onnx};
 use crate::container::{self, Format, Parsed, Tensor};
-use crate::shape::transpose_each;
+use crate::graph::Parameter;
 use crate::{Error, Result, Shape};
 
 const FORMAT: Format = Format { name: "model", version: 1 };
@@ -25,14 +25,6 @@ struct Metadata {
     class_names: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     run: Option<serde_json::Value>,
-}
-
-/// A layer's parameters as PyTorch and ONNX lay them out.
-#[derive(Clone, Default)]
-pub(super) struct Filters {
-    /// For each output, what it sees with channels first.
-    pub weights: Vec<f32>,
-    pub bias: Vec<f32>,
 }
 
 impl Model {
@@ -103,13 +95,10 @@ impl Model {
 
     /// Its parameters as PyTorch lays them out, each with `prefix` before its name.
     pub(crate) fn tensors(&self, prefix: &str) -> Vec<Tensor> {
-        let of_layer = |(Layer { name, .. }, shape, Filters { weights, bias }): (&Layer, _, _)| {
-            [
-                Tensor::new(format!("{prefix}{name}.weight"), Dtype::F32, shape, &weights),
-                Tensor::new(format!("{prefix}{name}.bias"), Dtype::F32, vec![bias.len()], &bias),
-            ]
+        let tensor = |(Parameter { name, dims, .. }, values): (&Parameter, Vec<f32>)| {
+            Tensor::new(format!("{prefix}{name}"), Dtype::F32, dims.clone(), &values)
         };
-        self.filters().flat_map(of_layer).collect()
+        self.named_parameters().map(tensor).collect()
     }
 
     /// The reverse of [`Model::tensors`].
@@ -118,23 +107,16 @@ impl Model {
         tensors: &SafeTensors,
         prefix: &str,
     ) -> Parsed<Self> {
-        let mut filters = Vec::new();
-        for (layer, geometry) in architecture.weighted() {
-            let (_, shape) = filter_shapes(&architecture, layer, geometry);
-            filters.push(Filters {
-                weights: read_tensor(tensors, &format!("{prefix}{}.weight", layer.name), &shape)?,
-                bias: read_tensor(tensors, &format!("{prefix}{}.bias", layer.name), &shape[..1])?,
-            });
-        }
-        Ok(Self::from_filters(architecture, filters)?)
+        Self::from_named(architecture, |it| {
+            Ok(read_tensor(tensors, &format!("{prefix}{}", it.name), &it.dims)?)
+        })
     }
 
     pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
-        let (architecture, training) = (self.architecture.clone(), self.training.clone());
         FORMAT.encode(
             &Metadata {
-                architecture,
-                training,
+                architecture: self.architecture.clone(),
+                training: self.training.clone(),
                 imported: self.is_imported(),
                 import: self.import.clone(),
                 run: self.run.clone(),
@@ -151,49 +133,10 @@ impl Model {
         let weights = Self::from_tensors(architecture, &SafeTensors::deserialize(bytes)?, "")?;
         Ok(Self { training, import, class_names, run, ..weights })
     }
-
-    /// Each weighted layer, with PyTorch's shape for its weights.
-    pub(super) fn filters(&self) -> impl Iterator<Item = (&Layer, Vec<usize>, Filters)> {
-        self.architecture.weighted().zip(&self.parameters).map(|((layer, geometry), values)| {
-            let (filter, shape) = filter_shapes(&self.architecture, layer, geometry);
-            let (weights, bias) = values.split_at(filter.size() * geometry.out_channels);
-            let weights = transpose_each(weights, filter.size(), geometry.out_channels);
-            (
-                layer,
-                shape,
-                Filters { weights: filter.to_channels_first(&weights), bias: bias.into() },
-            )
-        })
-    }
-
-    pub(super) fn from_filters(architecture: Architecture, filters: Vec<Filters>) -> Result<Self> {
-        let matrices = architecture.weighted().zip(filters).map(|((layer, geometry), filters)| {
-            let (filter, _) = filter_shapes(&architecture, layer, geometry);
-            let weights = filter.to_channels_last(&filters.weights);
-            [transpose_each(&weights, geometry.out_channels, filter.size()), filters.bias].concat()
-        });
-        let parameters = matrices.collect();
-        Self::new(architecture, parameters)
-    }
 }
 
 fn names_onnx(path: &Path) -> bool {
     crate::file::has_extension(path, &["onnx"])
-}
-
-/// The shape of what one output of a layer sees, and PyTorch's shape for all its weights.
-fn filter_shapes(
-    architecture: &Architecture,
-    layer: &Layer,
-    geometry: Convolution,
-) -> (Shape, Vec<usize>) {
-    let outputs = geometry.out_channels;
-    if let Operation::Dense(_) = layer.operation {
-        let input = architecture.shape(layer.inputs[0]);
-        return (input, vec![outputs, input.size()]);
-    }
-    let (inputs, [height, width]) = (geometry.group_inputs(), geometry.window.size);
-    (Shape::new(inputs, height, width), vec![outputs, inputs, height, width])
 }
 
 fn read_tensor(tensors: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>, String> {

@@ -1,8 +1,10 @@
 //! Training settings. One struct is the library's input, the flags, their help and the saved form.
 
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-use super::{Norm, Schedule};
+use super::{Hyperparameters, Norm, Schedule};
 use crate::Result;
 use crate::error::{ensure, ensure_fraction};
 
@@ -190,7 +192,30 @@ impl Training {
         matches!(self.method, Method::Pgd | Method::Trades)
     }
 
-    /// The same settings with the method's own spelt out, as a model records them.
+    /// Whether [`Training::at`] depends on the step.
+    pub(crate) fn varies(&self) -> bool {
+        self.ramp() > 0.0 || self.min_epsilon.is_some() || self.schedule != Schedule::Constant
+    }
+
+    /// The settings of one step, counted from 0, in a run of `steps`.
+    pub fn at(&self, step: usize, steps: usize) -> Hyperparameters {
+        let progress = (step as f32 + 0.5) / steps as f32;
+        let drawn = self.min_epsilon.map_or(self.epsilon, |least| {
+            let mut random = ChaCha8Rng::seed_from_u64(self.seed);
+            // The low streams draw the first weights and each epoch's order.
+            random.set_stream(!(step as u64));
+            random.random_range(least..=self.epsilon)
+        });
+        let epsilon = drawn * (progress / self.ramp()).min(1.0);
+        let share = if self.epsilon > 0.0 { epsilon / self.epsilon } else { 0.0 };
+        Hyperparameters {
+            epsilon,
+            step_size: share * self.step_size(),
+            learning_rate: self.learning_rate * self.schedule.factor(progress),
+        }
+    }
+
+    /// These settings with the method's own spelt out, as a model records them.
     pub fn resolved(&self) -> Self {
         let (alpha, beta, ramp) = (Some(self.alpha()), Some(self.beta()), Some(self.ramp()));
         Self { alpha, beta, ramp, steps: Some(self.steps()), ..self.clone() }

@@ -1,111 +1,181 @@
-//! Turning layers into forward and backward dispatches.
+//! Models on the device, and the plans for their forward and backward passes.
 
+mod batch_size;
 mod pass;
 mod plans;
 mod self_check;
-mod stage;
-mod widening;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+pub(crate) use batch_size::halving;
 pub use pass::{Gradients, Mode, Pass};
 pub(crate) use plans::PlanForBatch;
-use stage::Stage;
-use widening::Widening;
 
 use crate::error::ensure;
-use crate::gpu::{Buffer, Gpu, SUBMISSION_FLOPS};
+use crate::gpu::{Buffer, Gpu, KeptMirrors};
+use crate::graph::rewrite::{self, Widening};
+use crate::graph::{Graph, Rewrite, Wanted};
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Model};
 use crate::{Result, check};
 
 /// One or more models of one architecture, on the device. Clones share the parameters.
 ///
-/// The first time that a shader is planned for it, that shader must agree with the CPU reference on
-/// a small sample, unless the kernels are [`Kernels::without_self_check`].
+/// Before one of its shaders first runs, that shader must agree with the CPU reference on a small
+/// sample, unless the kernels are [`Kernels::without_self_check`].
 #[derive(Clone)]
 pub struct Network {
     kernels: Kernels,
-    architecture: Architecture,
-    stages: Vec<Stage>,
-    widenings: Vec<Widening>,
+    architecture: Arc<Architecture>,
+    /// The forward pass, after the rewrites that come before the gradients.
+    graph: Arc<Graph>,
+    rewrites: Arc<[Rewrite]>,
+    /// For each of the graph's blocks, every model's values.
     parameters: Vec<Buffer>,
+    widenings: Vec<Widening>,
+    /// Only a network whose parameters never change has these.
+    kept: Option<KeptMirrors>,
     models: usize,
-    /// Of its first model, when it was first asked for.
-    fingerprint: Arc<OnceLock<String>>,
+    /// Of its first model, as that was put on the device.
+    first_fingerprint: String,
 }
 
 impl Network {
-    /// Puts one model on the device.
+    /// Puts a model on the device, to classify with and to attack. It can't be trained there, since
+    /// constant scales are folded into its weights.
     pub fn new(kernels: &Kernels, model: &Model) -> Result<Self> {
+        Self::with_rewrites(kernels, std::slice::from_ref(model), &Rewrite::ALL)
+    }
+
+    /// Puts a model on the device, so that a trainer can change it there.
+    pub fn trainable(kernels: &Kernels, model: &Model) -> Result<Self> {
         Self::of_many(kernels, std::slice::from_ref(model))
     }
 
-    /// Puts models side by side, so that each dispatch serves them all.
+    /// Puts trainable models side by side, so that each dispatch serves them all.
     pub fn of_many(kernels: &Kernels, models: &[Model]) -> Result<Self> {
+        let rewrites: Vec<_> =
+            Rewrite::ALL.into_iter().filter(|&it| it != Rewrite::FoldScales).collect();
+        Self::with_rewrites(kernels, models, &rewrites)
+    }
+
+    /// Like [`Network::of_many`] with only these rewrites, to find what each of them does.
+    pub fn with_rewrites(
+        kernels: &Kernels,
+        models: &[Model],
+        rewrites: &[Rewrite],
+    ) -> Result<Self> {
         ensure!(!models.is_empty(), Mismatch, "a network needs at least one model");
-        let architecture = models[0].architecture().clone();
+        let architecture = models[0].architecture();
         ensure!(
-            models.iter().all(|model| *model.architecture() == architecture),
+            models.iter().all(|model| model.architecture() == architecture),
             Mismatch,
             "models in one network must have the same architecture"
         );
-        let mut stages = stage::fuse(&architecture);
-        let widenings = widening::widen(&mut stages);
-        let upload = |(layer, widening): (usize, &Widening)| {
-            let rows: Vec<_> =
-                models.iter().map(|model| widening.widen(&model.parameters()[layer])).collect();
-            kernels.gpu().upload(&rows.concat()).map(Buffer::settled)
+        let mut graph = architecture.graph().clone();
+        let mut blocks: Vec<Vec<_>> =
+            models.iter().map(|it| it.parameters().iter().map(Into::into).collect()).collect();
+        let mut widenings: Vec<_> =
+            graph.blocks().iter().map(|block| Widening::none(block.size())).collect();
+        for rewrite in Rewrite::ALL.iter().filter(|it| rewrites.contains(it)) {
+            match rewrite {
+                Rewrite::FoldPadding => graph = rewrite::fold_padding(graph),
+                Rewrite::FoldScales => graph = rewrite::fold_scales(graph, &mut blocks),
+                Rewrite::PoolBeforeRelu => graph = rewrite::pool_before_relu(graph),
+                Rewrite::SplitLargePools => graph = rewrite::split_large_pools(graph),
+                Rewrite::Widen => (graph, widenings) = rewrite::widen(graph),
+                // These wait for the gradients, which differ from pass to pass.
+                Rewrite::KeepBits | Rewrite::Fuse => {}
+            }
+        }
+        let upload = |(block, widening): (usize, &Widening)| {
+            let buffer = kernels.gpu().zeros(models.len() * widening.size())?;
+            for (model, own) in blocks.iter().enumerate() {
+                kernels.gpu().write(
+                    &buffer,
+                    model * widening.size(),
+                    &widening.widen(&own[block]),
+                )?;
+            }
+            Ok(buffer)
         };
-        let parameters = widenings.iter().enumerate().map(upload).collect::<Result<_>>()?;
         Ok(Self {
             kernels: kernels.with_step_check(check::step),
-            fingerprint: Arc::default(),
-            architecture,
-            stages,
+            architecture: Arc::new(architecture.clone()),
+            graph: Arc::new(graph),
+            rewrites: rewrites.into(),
+            parameters: widenings.iter().enumerate().map(upload).collect::<Result<_>>()?,
             widenings,
-            parameters,
+            kept: rewrites.contains(&Rewrite::FoldScales).then(KeptMirrors::default),
             models: models.len(),
+            first_fingerprint: models[0].fingerprint(),
         })
     }
 
-    /// The same network without the last layers that only squash its logits, such as a sigmoid. Its
+    /// The graph that a pass runs, with these gradients and every rewrite. Only one with the
+    /// parameters' gradients has dropout.
+    pub fn graph(&self, wanted: Wanted) -> Graph {
+        let mut graph = (*self.graph).clone();
+        if !wanted.parameters {
+            graph = rewrite::without_dropout(graph);
+        }
+        graph = graph.with_gradients(wanted);
+        if self.rewrites.contains(&Rewrite::KeepBits) {
+            graph = rewrite::keep_bits(graph);
+        }
+        graph = self.kernels.with_suitable_masks(graph);
+        if self.rewrites.contains(&Rewrite::Fuse) { rewrite::fuse(graph) } else { graph }
+    }
+
+    /// This network without the last layers that only squash its logits, such as a sigmoid. Its
     /// answers are the same, but its gradients don't vanish where it is sure.
     pub(crate) fn without_tail(&self) -> Self {
-        let mut network = self.clone();
-        while network.stages.pop_if(|stage| stage.keeps_order()).is_some() {}
-        network
+        Self { graph: rewrite::without_tail((*self.graph).clone()).into(), ..self.clone() }
     }
 
-    /// Waits for all work so far, and copies the models to the host.
+    /// A network whose logits are what this one's last product reads. Widened channels hold zeros.
+    pub(crate) fn up_to_features(&self) -> Self {
+        Self { graph: rewrite::up_to_features((*self.graph).clone()).into(), ..self.clone() }
+    }
+
+    /// Refuses a network whose weights aren't its models' own.
+    pub(crate) fn check_trainable(&self) -> Result<()> {
+        ensure!(
+            self.kept.is_none(),
+            Mismatch,
+            "this network's weights are fixed: make it with Network::trainable or Network::of_many"
+        );
+        Ok(())
+    }
+
+    /// Waits for all work so far, and copies a trainable network's models to the host.
     pub fn download(&self) -> Result<Vec<Model>> {
+        self.check_trainable()?;
         let models = self.read_parameters(&self.parameters)?;
-        models.into_iter().map(|layers| Model::new(self.architecture.clone(), layers)).collect()
+        models.into_iter().map(|blocks| Model::new(self.architecture().clone(), blocks)).collect()
     }
 
-    fn first_model(&self) -> Result<Model> {
-        Model::new(
-            self.architecture.clone(),
-            self.read_parameters(&self.parameters)?.swap_remove(0),
-        )
-    }
-
-    fn fingerprint(&self) -> Result<String> {
-        if let Some(known) = self.fingerprint.get() {
-            return Ok(known.clone());
+    /// The [`Model::fingerprint`] of its first model, as that is now.
+    pub(crate) fn fingerprint(&self) -> Result<String> {
+        match self.kept {
+            Some(_) => Ok(self.first_fingerprint.clone()),
+            None => Ok(self.download()?[0].fingerprint()),
         }
-        let fingerprint = self.first_model()?.fingerprint();
-        Ok(self.fingerprint.get_or_init(|| fingerprint).clone())
     }
 
-    /// Reads buffers like [`Network::parameters`], such as gradients, into the layout of
-    /// [`Model::parameters`] for each model.
+    /// Zeros that are laid out like its parameters, such as room for their gradients.
+    pub fn zeros_like_parameters(&self) -> Result<Vec<Buffer>> {
+        self.parameters.iter().map(|buffer| self.gpu().zeros(buffer.size())).collect()
+    }
+
+    /// Reads buffers that are laid out like its parameters into the layout of [`Model::parameters`],
+    /// for each model.
     pub fn read_parameters(&self, buffers: &[Buffer]) -> Result<Vec<Vec<Vec<f32>>>> {
         let mut models = vec![Vec::new(); self.models];
         for (buffer, widening) in buffers.iter().zip(&self.widenings) {
             let values = self.gpu().read::<f32>(buffer)?;
             let rows = values.chunks_exact(widening.size());
-            models.iter_mut().zip(rows).for_each(|(layers, row)| layers.push(widening.narrow(row)));
+            models.iter_mut().zip(rows).for_each(|(blocks, row)| blocks.push(widening.narrow(row)));
         }
         Ok(models)
     }
@@ -130,38 +200,7 @@ impl Network {
         self.models
     }
 
-    /// A buffer for each of [`Architecture::weighted`], with every model's parameters. Odd channel
-    /// counts may be widened with zeros, so read them with [`Network::read_parameters`].
-    pub fn parameters(&self) -> &[Buffer] {
+    pub(crate) fn parameters(&self) -> &[Buffer] {
         &self.parameters
-    }
-
-    /// The most images, over all models, whose tensors fit the adapter's buffers and whose dispatches
-    /// each fit one submission.
-    pub(crate) fn most_images(&self) -> usize {
-        let heaviest =
-            self.architecture.weighted().map(|(_, geometry)| geometry.flops()).fold(1, u64::max);
-        (self.gpu().largest_buffer() / self.largest_tensor())
-            .min((SUBMISSION_FLOPS / heaviest) as usize)
-            .max(1)
-    }
-
-    fn largest_tensor(&self) -> usize {
-        let unpooled =
-            self.stages.iter().map(|stage| stage.output.size() * if stage.pool { 4 } else { 1 });
-        unpooled.fold(self.architecture.input().size(), usize::max)
-    }
-
-    /// How many of `images` to take at once: as many as wanted, or else as suit the adapter, and
-    /// never more than fit it.
-    pub fn batch_size(&self, images: usize, wanted: Option<usize>) -> Result<usize> {
-        ensure!(wanted != Some(0), Setting, "the batch size must be at least 1");
-        let fitting = |values: usize| values / (self.largest_tensor() * self.models);
-        // A CPU gains nothing from a batch that outgrows its caches.
-        let ample = if self.gpu().adapter().software { 1 << 22 } else { 1 << 26 };
-        let size = wanted.unwrap_or(fitting(ample).min(2000));
-        let size = size.min(self.most_images() / self.models).clamp(1, images);
-        // Even batches keep the last from being nearly empty.
-        Ok(if wanted.is_some() { size } else { images.div_ceil(images.div_ceil(size)) })
     }
 }

@@ -1,15 +1,16 @@
-//! The activations for one batch size, and the plans that fill them.
+//! A network's buffers for one batch size, and the plans that run on them.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Network;
-use super::self_check::Work;
-use super::stage::{Core, Stage};
 use crate::Result;
 use crate::error::ensure;
-use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Ball, Batch, Clocks, Dropout, Kernels, Output, Purpose, Rule, Scores, Sink};
+use crate::gpu::{Arena, Buffer, Plan};
+use crate::graph::{Graph, Phase, Port, Wanted};
+use crate::kernel::{Ball, Batch, Clocks, Kernels, Scores};
+use crate::lower::{Lowering, Request, words};
 use crate::model::Norm;
 
 /// What a pass is for.
@@ -28,73 +29,57 @@ pub enum Mode<'a> {
 pub struct Gradients<'a> {
     /// Whether to fill [`Pass::image_gradient`].
     pub images: bool,
-    /// Buffers like [`Network::parameters`] to fill with their gradients.
+    /// Buffers from [`Network::zeros_like_parameters`], to fill with the parameters' gradients.
     pub parameters: Option<&'a [Buffer]>,
 }
 
-/// One stage's memory.
-struct Activations {
-    values: Buffer,
-    routes: Option<Buffer>,
-    winners: Buffer,
-    /// Of the values before the rule.
-    gradient: Buffer,
-    /// Whether the gradient stays pooled, for kernels that visit only the winners.
-    tagged: bool,
-}
-
 /// Room to run a [`Network`] on up to `capacity` images for each model.
+///
+/// Only the buffers at the network's two ends are its own. The values between them are virtual, and
+/// last for one plan, so a backward plan must be appended to its forward plan before either runs.
 pub struct Pass {
     network: Network,
     whole: Batch,
-    has_gradients: bool,
+    lowering: Lowering,
+    /// All of its plans take their scratch memory from here.
+    arena: Arena,
     /// What the network reads.
     pub images: Buffer,
     /// The images before any attack or noise.
     pub originals: Buffer,
     /// A `u32` for each image.
     pub labels: Buffer,
+    logits: Buffer,
+    /// Where a loss leaves its gradient for [`Pass::backward`].
+    pub logit_gradient: Buffer,
     /// The gradient for `images`.
     pub image_gradient: Buffer,
-    activations: Vec<Activations>,
 }
 
 impl Pass {
-    /// Room for forward and backward passes.
-    pub fn new(network: &Network, capacity: usize) -> Result<Self> {
-        Self::allocate(network, capacity, true)
+    /// Room for forward passes, and for backward passes to these gradients. It can train with dropout
+    /// only if it has the parameters'.
+    pub fn new(network: &Network, capacity: usize, wanted: Wanted) -> Result<Self> {
+        Self::of_graph(network, network.graph(wanted).into(), capacity)
     }
 
-    /// Room for forward passes only, which then keep no routes.
-    pub fn forward_only(network: &Network, capacity: usize) -> Result<Self> {
-        Self::allocate(network, capacity, false)
-    }
-
-    pub(super) fn allocate(network: &Network, capacity: usize, backward: bool) -> Result<Self> {
+    pub(super) fn of_graph(network: &Network, graph: Arc<Graph>, capacity: usize) -> Result<Self> {
+        let gpu = network.gpu();
         let whole = Batch::new(network.models, capacity);
-        let zeros =
-            |wanted: bool, size| network.gpu().zeros(if wanted { whole.values(size) } else { 0 });
-        let activations = network.stages.iter().map(|stage| {
-            let size = stage.output.size();
-            let routed = backward && (stage.pool || (stage.dropout.is_some() && !stage.relu));
-            let tagged = stage.pool && matches!(&stage.core, Core::Product(geometry, _) if network.kernels.visits_winners(geometry));
-            Ok(Activations { tagged,
-                values: zeros(true, size)?,
-                routes: routed.then(|| zeros(true, size)).transpose()?,
-                winners: zeros(matches!(stage.core, Core::MaxPool(_)), size)?,
-                gradient: zeros(backward, if stage.pool && !tagged { 4 * size } else { size })?,
-            })
-        });
-        let size = network.architecture.input().size();
+        let size_of =
+            |port| graph.outputs().get(&port).map_or(0, |&value| words(&graph[value], whole));
+        let image_values = whole.values(network.architecture.input().size());
         Ok(Self {
             network: network.clone(),
             whole,
-            has_gradients: backward,
-            images: zeros(true, size)?,
-            originals: zeros(true, size)?,
-            labels: zeros(true, 1)?,
-            image_gradient: zeros(backward, size)?,
-            activations: activations.collect::<Result<_>>()?,
+            arena: Arena::default(),
+            images: gpu.zeros(image_values)?,
+            originals: gpu.zeros(image_values)?,
+            labels: gpu.zeros(whole.values(1))?,
+            logits: gpu.zeros(size_of(Port::Logits))?,
+            logit_gradient: gpu.zeros(size_of(Port::Logits))?,
+            image_gradient: gpu.zeros(size_of(Port::ImageGradient))?,
+            lowering: Lowering::new(gpu, graph, whole)?,
         })
     }
 
@@ -119,7 +104,8 @@ impl Pass {
 
     /// Gives every model these images, channels last, and these labels, which may be none.
     pub fn load(&self, images: &[f32], labels: &[u32]) -> Result<()> {
-        let (gpu, capacity) = (self.network.gpu(), self.whole.capacity());
+        let gpu = self.network.gpu();
+        let capacity = self.whole.capacity();
         let room = capacity * self.network.architecture.input().size();
         ensure!(
             images.len() <= room && labels.len() <= capacity,
@@ -152,18 +138,9 @@ impl Pass {
 
     /// The logits that a forward pass leaves, beside the labels.
     pub fn scores(&self) -> Scores<'_> {
-        let logits = self.values(self.last());
-        Scores { classes: self.network.architecture.classes(), logits, labels: &self.labels }
-    }
-
-    /// What the last layer reads. Widened channels hold zeros.
-    pub(crate) fn last_hidden(&self) -> &Buffer {
-        self.values(self.network.stages.last().and_then(|stage| stage.inputs[0]))
-    }
-
-    /// Where a loss leaves its gradient for [`Pass::backward`].
-    pub fn loss_sink(&self, mode: Mode) -> Sink {
-        self.sink(self.last(), mode)
+        let graph = self.graph();
+        let classes = graph[graph.outputs()[&Port::Logits]].result.size();
+        Scores { classes, logits: &self.logits, labels: &self.labels }
     }
 
     /// From the images to the logits.
@@ -171,151 +148,73 @@ impl Pass {
         self.forward_reusing(batch, batch, mode)
     }
 
-    /// Like [`Pass::forward`], where the images of `batch` outside `fresh` have just been through a
-    /// pass without dropout. Their activations are kept as far as the first dropout layer.
+    /// Like [`Pass::forward`], where the images of `batch` outside `fresh` go through a pass without
+    /// dropout earlier in the same plan. Their values are kept as far as the first dropout layer.
     pub(crate) fn forward_reusing(&self, batch: Batch, fresh: Batch, mode: Mode) -> Result<Plan> {
-        let (Network { stages, parameters, .. }, kernels) = (&self.network, self.kernels(mode));
-        let (mut plan, mut due) = (Plan::new(kernels.gpu()), fresh);
-        for (index, stage) in stages.iter().enumerate() {
-            let output = self.output(index, mode);
-            if output.rule.dropout.is_some() {
-                due = batch;
-            }
-            let (input, size) = (self.values(stage.inputs[0]), stage.output.size());
-            let step = match &stage.core {
-                Core::Product(geometry, layer) => {
-                    kernels.convolve(geometry, due, input, &parameters[*layer], &output)
-                }
-                Core::MaxPool(pooling) => {
-                    kernels.max_pool(pooling, due, input, &self.activations[index].winners, &output)
-                }
-                Core::AveragePool(averaging) => {
-                    kernels.average_pool(averaging, due, input, &output)
-                }
-                Core::Curve(curve) => kernels.curve(*curve, size, due, input, &output),
-                Core::Scale(affine) => kernels.scale(affine, size, due, input, &output),
-                Core::Rearrange(moves) => kernels.rearrange(moves, due, input, &output),
-                Core::Sum => {
-                    let addend = stage.inputs.get(1).map(|&other| self.values(other));
-                    kernels.activate(size, due, input, addend, &output)
-                }
-            };
-            plan.append(step?.named(&stage.name));
-        }
-        self.self_check(&plan, Work { mode, batch, fresh, gradients: None })?;
-        Ok(plan)
+        let plan = self.plan(Phase::Forward, [batch, fresh], mode, Vec::new())?;
+        Ok(self.self_checked(plan, mode, [batch, fresh], Wanted::NONE))
     }
 
-    /// From the gradient in [`Pass::loss_sink`] to the wanted ones. `mode` is the forward pass's.
-    pub fn backward(&self, batch: Batch, mode: Mode, wanted: Gradients) -> Result<Plan> {
-        let (Network { stages, parameters, .. }, kernels) = (&self.network, self.kernels(mode));
-        let given = wanted.parameters.unwrap_or(parameters).len();
+    /// From [`Pass::logit_gradient`] to these gradients. `mode` is the forward pass's.
+    pub fn backward(&self, batch: Batch, mode: Mode, gradients: Gradients) -> Result<Plan> {
+        let blocks = self.network.parameters.len();
+        let given = gradients.parameters.map_or(blocks, <[_]>::len);
+        ensure!(given == blocks, Mismatch, "backward: {given} buffers for {blocks} layers");
+        let mut outputs =
+            Vec::from_iter(gradients.images.then_some((Port::ImageGradient, &self.image_gradient)));
+        outputs
+            .extend((0..).map(Port::BlockGradient).zip(gradients.parameters.unwrap_or_default()));
         ensure!(
-            given == parameters.len(),
+            outputs.iter().all(|(port, _)| self.graph().outputs().contains_key(port)),
             Mismatch,
-            "backward: {given} buffers for {} layers",
-            parameters.len()
+            "backward: this pass was made without those gradients"
         );
-        let mut plan = Plan::new(kernels.gpu());
-        let mut reached = HashSet::new();
-        for (stage, Activations { gradient, winners, tagged, .. }) in
-            stages.iter().zip(&self.activations).rev()
-        {
-            if let (Core::Product(geometry, layer), Some(into)) = (&stage.core, wanted.parameters) {
-                let input = self.values(stage.inputs[0]);
-                let product = if *tagged {
-                    Kernels::winners_weight_gradient
-                } else {
-                    Kernels::weight_gradient
-                };
-                plan.append(
-                    product(&kernels, geometry, batch, input, gradient, &into[*layer])?
-                        .named(&stage.name),
-                );
-            }
-            for &input in stage.inputs.iter().filter(|input| input.is_some() || wanted.images) {
-                let sink = self.sink(input, mode).accumulating(!reached.insert(input));
-                let size = stage.output.size();
-                let step = match &stage.core {
-                    Core::Product(geometry, layer) => {
-                        let product = if *tagged {
-                            Kernels::winners_input_gradient
-                        } else {
-                            Kernels::input_gradient
-                        };
-                        product(&kernels, geometry, batch, gradient, &parameters[*layer], &sink)
-                    }
-                    Core::MaxPool(pooling) => {
-                        kernels.max_pool_gradient(pooling, batch, gradient, winners, &sink)
-                    }
-                    Core::AveragePool(averaging) => {
-                        kernels.average_pool_gradient(averaging, batch, gradient, &sink)
-                    }
-                    Core::Curve(curve) => kernels.curve_gradient(
-                        *curve,
-                        size,
-                        batch,
-                        self.values(input),
-                        gradient,
-                        &sink,
-                    ),
-                    Core::Scale(affine) => {
-                        kernels.scale_gradient(affine, size, batch, gradient, &sink)
-                    }
-                    Core::Rearrange(moves) => {
-                        kernels.rearrange_gradient(moves, batch, gradient, &sink)
-                    }
-                    Core::Sum => kernels.send_back(size, batch, gradient, &sink),
-                };
-                plan.append(step?.named(&stage.name));
-            }
-        }
-        let gradients = Some([wanted.images, wanted.parameters.is_some()]);
-        self.self_check(&plan, Work { mode, batch, fresh: batch, gradients })?;
-        Ok(plan)
+        let plan = self.plan(Phase::Backward, [batch; 2], mode, outputs)?;
+        let wanted =
+            Wanted { images: gradients.images, parameters: gradients.parameters.is_some() };
+        Ok(self.self_checked(plan, mode, [batch; 2], wanted))
     }
 
-    pub(super) fn has_gradients(&self) -> bool {
-        self.has_gradients
+    fn plan(
+        &self,
+        phase: Phase,
+        [batch, fresh]: [Batch; 2],
+        mode: Mode,
+        outputs: Vec<(Port, &Buffer)>,
+    ) -> Result<Plan> {
+        let clocks = if let Mode::Training(clocks) = mode { Some(clocks) } else { None };
+        ensure!(
+            clocks.is_none() || self.graph().outputs().contains_key(&Port::BlockGradient(0)),
+            Mismatch,
+            "only a pass with the parameters' gradients can train"
+        );
+        let ends = [
+            (Port::Images, &self.images),
+            (Port::Logits, &self.logits),
+            (Port::LogitGradient, &self.logit_gradient),
+        ];
+        let blocks = (0..).map(Port::Block).zip(&self.network.parameters);
+        let ports: BTreeMap<_, _> = ends
+            .into_iter()
+            .chain(blocks)
+            .chain(outputs)
+            .map(|(port, it)| (port, it.clone()))
+            .collect();
+        let request =
+            Request { kernels: &self.kernels(mode), phase, ports: &ports, batch, fresh, clocks };
+        Ok(self.lowering.plan(&request)?.sharing(&self.arena))
+    }
+
+    pub(super) fn graph(&self) -> &Arc<Graph> {
+        self.lowering.graph()
     }
 
     pub(super) fn kernels(&self, mode: Mode) -> Kernels {
-        let kernels = &self.network.kernels;
+        let kernels = self.network.kernels.with_fixed_parameters(self.network.kept.as_ref());
         match mode {
             Mode::Inference => kernels.exact(),
             Mode::Search => kernels.for_gradients_near(1.0),
             Mode::Training(_) => kernels.for_gradients_near(1.0 / self.whole.capacity() as f32),
         }
-    }
-
-    fn last(&self) -> Option<usize> {
-        self.activations.len().checked_sub(1)
-    }
-
-    fn values(&self, stage: Option<usize>) -> &Buffer {
-        stage.map_or(&self.images, |stage| &self.activations[stage].values)
-    }
-
-    fn output(&self, stage: usize, mode: Mode) -> Output {
-        let Stage { pool, relu, dropout, .. } = self.network.stages[stage];
-        let dropout = match (dropout, mode) {
-            (Some((layer, rate)), Mode::Training(clocks)) => {
-                Some(Dropout { rate, random: clocks.random(Purpose::Dropout(layer)) })
-            }
-            _ => None,
-        };
-        let Activations { values, routes, .. } = &self.activations[stage];
-        Output {
-            values: values.clone(),
-            rule: Rule { pool, relu, dropout },
-            routes: routes.clone(),
-        }
-    }
-
-    fn sink(&self, stage: Option<usize>, mode: Mode) -> Sink {
-        let Some(stage) = stage else { return Sink::plain(&self.image_gradient) };
-        let shape = self.network.stages[stage].output;
-        let Activations { gradient, tagged, .. } = &self.activations[stage];
-        Sink::through(&self.output(stage, mode), shape, gradient).tagged(*tagged)
     }
 }

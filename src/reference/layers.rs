@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::add_to;
 use crate::Shape;
-use crate::model::{Averaging, Convolution, Pooling, Window};
+use crate::graph::{Averaging, Convolution, Pooling, Window};
 
 /// Calls `visit(output pixel, tap, input pixel)` for every tap that lies inside the image.
 fn for_each_tap(
@@ -93,17 +93,14 @@ pub fn input_gradient(
     gradient
 }
 
-/// Adds one image's share of the gradient of a convolution's parameters to `gradient`.
-pub fn weight_gradient(
-    geometry: &Convolution,
-    input: &[f64],
-    output_gradient: &[f64],
-    gradient: &mut [f64],
-) {
+/// One image's share of the gradient of a convolution's parameters.
+pub fn weight_gradient(geometry: &Convolution, input: &[f64], output_gradient: &[f64]) -> Vec<f64> {
+    let mut gradient = vec![0.0; geometry.parameter_count()];
     for pixel in output_gradient.chunks(geometry.out_channels) {
         add_to(&mut gradient[first_bias(geometry)..], pixel);
     }
     for_each_run(geometry, |i, p, o| add_multiple(&mut gradient[p], input[i], &output_gradient[o]));
+    gradient
 }
 
 /// Calls `visit(input, tap, output)` for every value that a pool looks at.
@@ -124,24 +121,22 @@ fn for_each_candidate(pooling: &Pooling, mut visit: impl FnMut(usize, usize, usi
 /// The maxima, and the first tap that holds each.
 pub fn max_pool(pooling: &Pooling, input: &[f64]) -> (Vec<f64>, Vec<usize>) {
     let size = pooling.output().size();
-    let (mut maxima, mut winners) = (vec![f64::NEG_INFINITY; size], vec![0; size]);
+    let mut maxima = vec![f64::NEG_INFINITY; size];
+    let mut argmax = vec![0; size];
     for_each_candidate(pooling, |i, tap, o| {
         if input[i] > maxima[o] {
-            (maxima[o], winners[o]) = (input[i], tap);
+            maxima[o] = input[i];
+            argmax[o] = tap;
         }
     });
-    (maxima, winners)
+    (maxima, argmax)
 }
 
 /// The gradient of a max-pool's input.
-pub fn max_pool_gradient(
-    pooling: &Pooling,
-    output_gradient: &[f64],
-    winners: &[usize],
-) -> Vec<f64> {
+pub fn max_pool_gradient(pooling: &Pooling, output_gradient: &[f64], argmax: &[usize]) -> Vec<f64> {
     let mut gradient = vec![0.0; pooling.input.size()];
     for_each_candidate(pooling, |i, tap, o| {
-        if winners[o] == tap {
+        if argmax[o] == tap {
             gradient[i] += output_gradient[o];
         }
     });

@@ -1,6 +1,6 @@
 //! The turns of projected L-BFGS on loss + λ·‖x − x₀‖².
 
-use super::search::{Budget, Rule, Search, Turn, dot};
+use super::search::{Budget, Search, Strategy, Turn, dot};
 use crate::kernel::Aim;
 
 /// The turn at which a search for λ first moves it.
@@ -84,7 +84,7 @@ impl Lbfgs {
     }
 }
 
-impl Rule for Lbfgs {
+impl Strategy for Lbfgs {
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64> {
         let budget = search.budget;
         let trial = Point {

@@ -1,24 +1,26 @@
 //! The mathematics in plain `f64` loops, one image at a time, with the kernels' layouts.
 //! The self-check, the tests, `verify` and `bench` compare the device with it.
 
+mod graph;
 mod layers;
 mod lbfgs;
+mod moves;
 mod network;
-mod pointwise;
 mod search;
 mod square;
 mod squeeze;
 mod steps;
 mod training;
 
+pub use graph::{Dropping, Evaluation};
 pub use layers::{
     average_pool, average_pool_gradient, convolve, input_gradient, max_pool, max_pool_gradient,
     weight_gradient,
 };
 pub(crate) use lbfgs::Lbfgs;
+pub use moves::{gather, scatter_add};
 pub use network::{Backward, Net};
-pub use pointwise::{curve, curve_gradient, rearrange, rearrange_gradient, scale, scale_gradient};
-pub(crate) use search::{Apgd, Budget, CarliniWagner, DeepFool, Jsma, Rule, Search, Turn};
+pub(crate) use search::{Apgd, Budget, CarliniWagner, DeepFool, Jsma, Search, Strategy, Turn};
 pub(crate) use square::Square;
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
 pub use steps::{

@@ -81,7 +81,7 @@ pub struct Turn<'a> {
 }
 
 /// One technique's own state.
-pub trait Rule {
+pub trait Strategy {
     /// Judges the turn's image, and returns the next one to try.
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64>;
 }
@@ -103,11 +103,11 @@ impl<'a> Search<'a> {
     }
 
     /// What replaces the turn's image: the next one to try, or at the end the best.
-    pub fn advance(&mut self, rule: &mut dyn Rule, turn: &Turn) -> Vec<f64> {
+    pub fn advance(&mut self, strategy: &mut dyn Strategy, turn: &Turn) -> Vec<f64> {
         if self.finished {
             return turn.image.to_vec();
         }
-        let next = rule.next(self, turn);
+        let next = strategy.next(self, turn);
         if self.finished { self.budget.projected(|i| self.best[i]) } else { next }
     }
 
@@ -160,7 +160,7 @@ impl Apgd {
     }
 }
 
-impl Rule for Apgd {
+impl Strategy for Apgd {
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64> {
         let budget = search.budget;
         let better = search.judge_margin(turn);
@@ -195,7 +195,7 @@ impl Rule for Apgd {
 /// DeepFool, with a phase for each rival class.
 pub struct DeepFool;
 
-impl Rule for DeepFool {
+impl Strategy for DeepFool {
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64> {
         let budget = search.budget;
         search.judge_margin(turn);
@@ -263,7 +263,7 @@ impl CarliniWagner {
     }
 }
 
-impl Rule for CarliniWagner {
+impl Strategy for CarliniWagner {
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64> {
         let budget = search.budget;
         let fooled = turn.scores[0] > 0.0;
@@ -297,7 +297,7 @@ impl Rule for CarliniWagner {
 /// The saliency map attack.
 pub struct Jsma;
 
-impl Rule for Jsma {
+impl Strategy for Jsma {
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64> {
         let budget = search.budget;
         search.judge_margin(turn);

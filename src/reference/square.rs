@@ -1,19 +1,10 @@
 //! The turns of Square Attack.
 
-use super::search::{Budget, Rule, Search, Turn, dot};
+use super::search::{Budget, Search, Strategy, Turn, dot};
+use super::steps::{absorb, random_key, scramble};
 use crate::Shape;
 use crate::kernel::{Clock, Purpose};
 use crate::model::Norm;
-
-fn scramble(mut x: u32) -> u32 {
-    x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
-    x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
-    x ^ (x >> 16)
-}
-
-fn absorb(key: u32, word: u32) -> u32 {
-    scramble((key ^ word).wrapping_add(0x9e37_79b9))
-}
 
 /// Square Attack on one image.
 #[derive(Clone, Copy)]
@@ -25,14 +16,8 @@ pub struct Square {
 
 impl Square {
     /// For the image at this place in the data.
-    pub fn new(
-        shape: Shape,
-        Clock { seed, step, .. }: Clock,
-        purpose: Purpose,
-        place: u32,
-    ) -> Self {
-        let words = [seed as u32, (seed >> 32) as u32, purpose.code(), step, place];
-        Self { shape, key: words.into_iter().fold(0, absorb) }
+    pub fn new(shape: Shape, clock: Clock, purpose: Purpose, place: u32) -> Self {
+        Self { shape, key: random_key(clock, purpose, place) }
     }
 
     /// The row, the column and the channel of value `i`.
@@ -129,7 +114,7 @@ impl Square {
     }
 }
 
-impl Rule for Square {
+impl Strategy for Square {
     fn next(&mut self, search: &mut Search, turn: &Turn) -> Vec<f64> {
         let margin = turn.scores[0];
         // The opening pattern always replaces the first image.

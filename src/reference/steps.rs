@@ -70,16 +70,24 @@ fn largest(values: &[f64]) -> f64 {
 
 /// The uniform numbers for each element of the image at `row` of a pass.
 pub fn random(clock: Clock, purpose: Purpose, row: usize) -> impl Iterator<Item = f64> {
-    fn scramble(mut x: u32) -> u32 {
-        x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
-        x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
-        x ^ (x >> 16)
-    }
-    let Clock { seed, step, position } = clock;
-    let words = [seed as u32, (seed >> 32) as u32, purpose.code(), step, position + row as u32];
-    let key =
-        words.iter().fold(0, |key: u32, word| scramble((key ^ word).wrapping_add(0x9e37_79b9)));
+    let key = random_key(clock, purpose, clock.position + row as u32);
     (0..).map(move |element| f64::from(scramble(scramble(element) ^ key) >> 8) / f64::from(1 << 24))
+}
+
+/// What keys the random numbers of the image at this place in the data.
+pub(super) fn random_key(Clock { seed, step, .. }: Clock, purpose: Purpose, place: u32) -> u32 {
+    [seed as u32, (seed >> 32) as u32, purpose.code(), step, place].into_iter().fold(0, absorb)
+}
+
+/// MurmurHash3's finaliser.
+pub(super) fn scramble(mut x: u32) -> u32 {
+    x = (x ^ (x >> 16)).wrapping_mul(0x85eb_ca6b);
+    x = (x ^ (x >> 13)).wrapping_mul(0xc2b2_ae35);
+    x ^ (x >> 16)
+}
+
+pub(super) fn absorb(key: u32, word: u32) -> u32 {
+    scramble((key ^ word).wrapping_add(0x9e37_79b9))
 }
 
 /// What dropout multiplies each element by, given its uniform numbers.

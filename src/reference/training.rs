@@ -1,6 +1,7 @@
 //! The loss of one training step.
 
 use super::{Backward, Ball, Net, cross_entropy, divergence, log_odds, random};
+use crate::graph::Port;
 use crate::kernel::{Clock, Noise, Purpose};
 use crate::model::{Hyperparameters, Method, Training};
 
@@ -69,7 +70,9 @@ impl Net {
         clock: Clock,
     ) -> Backward {
         let logits: Vec<_> = (0..rows.len())
-            .map(|row| self.dropped_logits(&rows[row].1, Some((clock, row))))
+            .map(|row| {
+                self.evaluate(&rows[row].1, Some((clock, row))).output(Port::Logits).to_vec()
+            })
             .collect();
         let trades = training.method == Method::Trades && training.alpha() > 0.0;
         let pull = f64::from(training.alpha() * training.trades_weight) / images as f64;
@@ -119,8 +122,9 @@ impl Net {
     }
 
     fn slope(&self, image: &[f64], loss: impl Fn(&[f64]) -> (f64, Vec<f64>)) -> Vec<f64> {
-        let mut backward = self.zero();
-        self.differentiate(image, None, &mut backward, loss);
-        backward.image
+        let mut evaluation = self.evaluate(image, None);
+        let (_, gradient) = loss(evaluation.output(Port::Logits));
+        evaluation.give(Port::LogitGradient, gradient);
+        evaluation.output(Port::ImageGradient).to_vec()
     }
 }

@@ -39,7 +39,7 @@ pub struct Point {
     pub difference: f32,
     /// The share of active units in M's last hidden layer.
     pub activity: f64,
-    /// The same in M′.
+    /// The share of active units in the last hidden layer of M′.
     pub partner_activity: f64,
     /// L0, L2 and L∞.
     pub norms: [f64; 3],

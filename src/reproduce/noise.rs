@@ -61,7 +61,7 @@ pub struct Comparison {
     pub rows: Vec<Row>,
     /// Under each of [`CONDITIONS`], the mean of ours minus the paper's.
     pub mean_difference: [Option<f64>; 3],
-    /// The same without the signs.
+    /// Under each of [`CONDITIONS`], the mean distance between ours and the paper's.
     pub mean_absolute_difference: [Option<f64>; 3],
 }
 

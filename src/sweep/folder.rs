@@ -88,7 +88,11 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let plan = path.join(PLAN_FILE);
         if !Self::is_started(path) {
-            return Err(Error::file(path, "no sweep has been started in this folder"));
+            return Err(Error::io(
+                path,
+                std::io::ErrorKind::NotFound,
+                "no sweep has been started in this folder",
+            ));
         }
         Ok(Self {
             path: path.to_owned(),

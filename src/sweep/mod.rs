@@ -37,7 +37,7 @@ pub struct Settings {
     pub test_images: usize,
     /// The SHA-256 of the images to train on, with their labels.
     pub training_sha256: String,
-    /// The same for the images to grade on.
+    /// The SHA-256 of the images to grade on, with their labels.
     pub test_sha256: String,
 }
 

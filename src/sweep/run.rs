@@ -129,36 +129,37 @@ impl Sweep<'_> {
         kinds.into_iter().map(|cells| self.size_up(cells)).collect()
     }
 
-    /// Finds how many of these cells fit side by side, by building their step and timing it.
-    fn size_up(&self, cells: Vec<Cell>) -> Result<Kind> {
-        let (gpu, before) = (self.kernels.gpu(), self.kernels.gpu().allocated_bytes());
-        // A self-check's buffers would count as the cell's.
-        let one =
-            Sweep { kernels: &self.kernels.without_self_check(), ..*self }.trainer(&cells[..1])?;
-        let with_short_step = [one.step(one.batch_size())?, one.step(one.batch_size())?];
-        // The host holds the weights up to three times over, as they go up and come down.
-        let weights: usize =
-            self.architecture.weighted().map(|(_, it)| 12 * it.parameter_count()).sum();
-        let each = (gpu.allocated_bytes() - before)
-            .saturating_sub(self.data.count() * self.data.shape().size())
-            + weights;
-        // A software adapter also keeps copies of the operands in textures, rounded up in size.
-        let each = if gpu.adapter().software { 5 * each / 2 } else { each };
+    /// How many of these cells fit the memory and the adapter side by side, from the plans for one and
+    /// for two. Nothing is allocated.
+    fn most_at_once(&self, cells: &[Cell]) -> Result<usize> {
+        let on_paper = Sweep { kernels: &self.kernels.without_device(), ..*self };
+        let peak = |trainer: &Trainer| trainer.step(trainer.batch_size())?.peak_bytes();
+        let one = on_paper.trainer(&cells[..1])?;
+        let with_two = match on_paper.trainer(&[cells[0]; 2]).and_then(|two| peak(&two)) {
+            Err(Error::Limit(_)) => return Ok(1),
+            bytes => bytes?,
+        };
+        // The host holds a model's weights up to three times over, as they go up and come down.
+        let each =
+            with_two.saturating_sub(peak(&one)?) + 3 * 4 * self.architecture.parameter_count();
         let by_work = one.pass().network().most_images() / one.pass().batch().capacity();
-        let (mut at_once, steps) =
-            ((self.memory / each).min(by_work).clamp(1, cells.len()), one.total_steps() as f64);
-        drop((one, with_short_step));
+        Ok((self.memory / each).min(by_work).clamp(1, cells.len()))
+    }
 
-        let (seconds, flops) = loop {
-            match self
-                .trainer(&cells[..at_once])
-                .and_then(|trainer| trainer.step(trainer.batch_size()))
-            {
-                Err(Error::Limit(_)) if at_once > 1 => at_once = at_once * 3 / 4,
-                step => {
-                    break step
-                        .and_then(|step| Ok((step.quick_time(0.0)?, step.flops() as f64)))?;
+    /// Finds how many of these cells to train side by side, and how long each takes, by timing their step.
+    fn size_up(&self, cells: Vec<Cell>) -> Result<Kind> {
+        let mut at_once = self.most_at_once(&cells)?;
+        let timed = |cells| -> Result<_> {
+            let trainer = self.trainer(cells)?;
+            let step = trainer.step(trainer.batch_size())?;
+            Ok((step.quick_time(0.0)?, step.flops() as f64, trainer.total_steps() as f64))
+        };
+        let (seconds, flops, steps) = loop {
+            match timed(&cells[..at_once]) {
+                Err(Error::Limit(_) | Error::OutOfMemory(_)) if at_once > 1 => {
+                    at_once = at_once * 3 / 4
                 }
+                timing => break timing?,
             }
         };
         let training = steps * seconds / at_once as f64;
@@ -169,7 +170,7 @@ impl Sweep<'_> {
 
     /// At most, for one cell.
     fn grading_flops(&self) -> f64 {
-        let forward: u64 = self.architecture.weighted().map(|(_, geometry)| geometry.flops()).sum();
+        let forward = self.architecture.graph().flops();
         (forward * self.gradings().map(|it| it.most_passes(self.test.count()) as u64).sum::<u64>())
             as f64
     }
@@ -200,9 +201,11 @@ impl Sweep<'_> {
                 folder.save(Outcome { cell, failure: Some(cause), ..common })
             }
             // One model that diverges must not cost the others their results.
-            (Err(Error::NotFinite(_) | Error::Limit(_)), [_, _, ..]) => cells
-                .chunks(cells.len().div_ceil(2))
-                .try_for_each(|half| self.run_group(folder, half, &mut |_| {})),
+            (Err(Error::NotFinite(_) | Error::Limit(_) | Error::OutOfMemory(_)), [_, _, ..]) => {
+                cells
+                    .chunks(cells.len().div_ceil(2))
+                    .try_for_each(|half| self.run_group(folder, half, &mut |_| {}))
+            }
             (Err(error), _) => Err(error),
         }
     }

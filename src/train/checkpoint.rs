@@ -168,9 +168,12 @@ impl State {
     fn restore(self, kernels: &Kernels, data: &Dataset) -> Result<Run> {
         let Metadata { settings, tuning, steps, epochs, mut current, best_epoch } = self.metadata;
         let kernels = kernels.with_tuning(tuning);
-        let mut trainer =
-            Trainer::new(&Network::new(&kernels, &self.weights)?, data, &[settings.training])?;
-        let upload = |model| Network::new(&kernels, model).map(|it| it.parameters().to_vec());
+        let mut trainer = Trainer::new(
+            &Network::trainable(&kernels, &self.weights)?,
+            data,
+            &[settings.training],
+        )?;
+        let upload = |model| Network::trainable(&kernels, model).map(|it| it.parameters().to_vec());
         let pairs = upload(&self.means)?.into_iter().zip(upload(&self.variances)?);
         trainer.moments = pairs.map(|(means, variances)| Moments { means, variances }).collect();
         // Another adapter may split a batch into other rows.

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::data::{Dataset, Pixels, shuffled};
 use crate::gpu::{Buffer, Gpu, Plan};
-use crate::kernel::{Batch, Clocks, Gathered, Shard};
+use crate::kernel::{Batch, Clocks, Drawn, Shard};
 use crate::network::Pass;
 
 pub(super) struct Feed {
@@ -45,7 +45,7 @@ impl Feed {
     /// Draws `images` images, and repeats them over `batch`.
     pub fn plan(&self, pass: &Pass, batch: Batch, images: usize, clocks: &Clocks) -> Result<Plan> {
         let network = pass.network();
-        let into = Gathered {
+        let into = Drawn {
             size: network.architecture().input().size(),
             period: images,
             images: &pass.images,
@@ -53,7 +53,7 @@ impl Feed {
             labels: &pass.labels,
         };
         self.shards.iter().try_fold(Plan::new(network.gpu()), |plan, shard| {
-            Ok(plan.then(network.kernels().gather(batch, shard, &self.order, clocks, into)?))
+            Ok(plan.then(network.kernels().draw(batch, shard, &self.order, clocks, into)?))
         })
     }
 }

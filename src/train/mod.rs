@@ -5,6 +5,8 @@ mod checkpoint;
 mod driver_faults;
 mod failure;
 mod feed;
+#[cfg(test)]
+mod out_of_memory;
 mod pace;
 mod record;
 mod run;

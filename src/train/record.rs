@@ -35,7 +35,7 @@ impl Settings {
         }
     }
 
-    /// The same data and network, trained in another way.
+    /// This data and network, trained in another way.
     pub fn with(&self, training: &Training) -> Self {
         Self { training: training.resolved(), ..self.clone() }
     }

@@ -62,7 +62,7 @@ impl Run {
         data: &Dataset,
         training: &Training,
     ) -> Result<Self> {
-        let network = Network::new(kernels, &Model::initial(architecture, training.seed))?;
+        let network = Network::trainable(kernels, &Model::initial(architecture, training.seed))?;
         Self::from_start(Trainer::new(&network, data, std::slice::from_ref(training))?)
     }
 
@@ -72,16 +72,20 @@ impl Run {
     }
 
     /// For a trainer whose state is that after `taken` steps.
-    pub(super) fn after(taken: usize, trainer: Trainer, histories: Vec<History>) -> Result<Self> {
-        let left_over = trainer.feed.count % trainer.batch_size();
+    pub(super) fn after(
+        taken: usize,
+        mut trainer: Trainer,
+        histories: Vec<History>,
+    ) -> Result<Self> {
+        let (full_step, short_step) = trainer.prepare_steps()?;
         trainer.go_to(taken)?;
         Ok(Self {
             histories,
             taken,
             resumed_from_step: taken,
             last_step: trainer.total_steps(),
-            full_step: trainer.step(trainer.batch_size())?,
-            short_step: (left_over > 0).then(|| trainer.step(left_over)).transpose()?,
+            full_step,
+            short_step,
             pace: Pace::new(),
             reported_loss: trainer.read_losses()?.iter().sum(),
             trainer,

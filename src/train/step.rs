@@ -6,7 +6,7 @@ use crate::Result;
 use crate::attack::{Pgd, PgdAttack};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
-use crate::kernel::{Ball, Batch, Loss, Noise, Purpose, Sink};
+use crate::kernel::{Ball, Batch, Epilogue, Loss, Noise, Purpose};
 use crate::model::Method;
 use crate::network::{Gradients, Mode};
 
@@ -35,8 +35,8 @@ impl Trainer {
         }
 
         // A batch that doesn't fit the adapter goes through in parts, whose gradients are summed.
-        let zeros = |like: &Buffer| kernels.gpu().zeros(like.size());
-        let shares = self.gradients.iter().map(zeros).collect::<Result<Vec<_>>>()?;
+        let scratch = |like: &Buffer| kernels.gpu().scratch(like.size());
+        let shares = self.gradients.iter().map(scratch).collect::<Result<Vec<_>>>()?;
         let part = |size: usize, into: &[Buffer]| -> Result<Plan> {
             Ok(self.differentiate(size, images, into)?.then(kernels.move_on(
                 &self.clocks,
@@ -46,11 +46,11 @@ impl Trainer {
         };
         let mut add = Plan::new(kernels.gpu());
         for (share, total) in shares.iter().zip(&self.gradients) {
-            add.append(kernels.send_back(
+            add.append(kernels.map(
                 share.size(),
                 Batch::of(1),
                 share,
-                &Sink::plain(total).accumulating(true),
+                Epilogue::adding_to(total),
             )?);
         }
         let first = images - (images - 1) / most * most;
@@ -76,8 +76,9 @@ impl Trainer {
         let copy_for =
             |wanted| terms.iter().position(|&term| term == wanted).map(|first| copies(first, 1));
         let (all, clean) = (copies(0, terms.len()), copy_for(Term::Clean));
-        let (mode, mut fresh) = (Mode::Training(clocks), all);
-        let (sink, mut divergence) = (pass.loss_sink(mode), Plan::new(gpu));
+        let mode = Mode::Training(clocks);
+        let mut fresh = all;
+        let mut divergence = Plan::new(gpu);
 
         let mut plan = self.feed.plan(pass, all, images, clocks)?;
         if let Some(adversarial) = copy_for(Term::Adversarial) {
@@ -87,7 +88,7 @@ impl Trainer {
                 ..Pgd::FGSM
             };
             let ball = Ball { norm: training.norm, ..pass.ball(&self.radii, clip) };
-            let margins = &gpu.zeros(all.values(1))?;
+            let margins = &gpu.scratch(all.values(1))?;
             let attack = PgdAttack {
                 pass,
                 pgd,
@@ -109,7 +110,7 @@ impl Trainer {
             };
             plan.append(steps?.named(if pgd.steps == 1 { "fgsm" } else { "pgd" }));
             if trades {
-                let weights = gpu.upload(
+                let weights = gpu.constant(
                     &self.column(|it| it.alpha() * it.trades_weight / step_images as f32),
                 )?;
                 let weighted = Some([&weights, &self.losses]);
@@ -117,12 +118,12 @@ impl Trainer {
                     [adversarial, clean_copy],
                     pass.scores(),
                     weighted,
-                    &sink.clone().accumulating(true),
+                    &pass.logit_gradient,
                 )?;
             }
         }
         if let Some(noisy) = copy_for(Term::Noisy) {
-            let radii = gpu.upload(&self.column(|it| it.zeta))?;
+            let radii = gpu.constant(&self.column(|it| it.zeta))?;
             plan.append(kernels.add_noise(
                 noisy,
                 pass.ball(&radii, clip),
@@ -140,7 +141,7 @@ impl Trainer {
                 pass.scores(),
                 &weights,
                 &self.losses,
-                &sink,
+                &pass.logit_gradient,
             )?)
             .then(divergence)
             .then(pass.backward(all, mode, Gradients { images: false, parameters: Some(into) })?))
@@ -153,22 +154,24 @@ impl Trainer {
             (0..self.pass.batch().capacity())
                 .map(move |row| self.terms.get(row / images).map_or(0.0, weight))
         });
-        self.pass.network().gpu().upload(&weights.collect::<Vec<_>>())
+        self.pass.network().gpu().constant(&weights.collect::<Vec<_>>())
     }
 
     fn update(&self) -> Result<Plan> {
         let network = self.pass.network();
         let mut plan = Plan::new(network.gpu());
-        for (index, (layer, _)) in network.architecture().weighted().enumerate() {
-            let (gradient, moments) = (&self.gradients[index], &self.moments[index]);
-            let (size, parameters) =
-                (gradient.size() / network.models(), &network.parameters()[index]);
-            plan.append(
-                network
-                    .kernels()
-                    .adam(size, gradient, &self.rates, &self.clocks, moments, parameters)?
-                    .named(&layer.name),
-            );
+        for (index, block) in network.architecture().graph().blocks().iter().enumerate() {
+            let parameters = &network.parameters()[index];
+            let size = parameters.size() / network.models();
+            let adam = network.kernels().adam(
+                size,
+                &self.gradients[index],
+                &self.rates,
+                &self.clocks,
+                &self.moments[index],
+                parameters,
+            )?;
+            plan.append(adam.named(&block.layer));
         }
         Ok(plan)
     }

@@ -6,10 +6,11 @@ use super::watch::Watch;
 use crate::Result;
 use crate::data::Dataset;
 use crate::error::ensure;
-use crate::gpu::Buffer;
+use crate::gpu::{Buffer, Plan};
+use crate::graph::Wanted;
 use crate::kernel::{Clock, Clocks, Moments};
 use crate::model::{Hyperparameters, Method, Training};
-use crate::network::{Network, Pass};
+use crate::network::{Network, Pass, halving};
 
 /// One term of the loss. Each has its own copy of the batch, and all go through the network at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +59,7 @@ pub struct Trainer {
     pub(super) radii: Buffer,
     pub(super) step_sizes: Buffer,
     pub(super) rates: Buffer,
-    /// The same for each step of the epoch, where they vary.
+    /// Each model's [`Hyperparameters`] for each step of the epoch, where they vary.
     pub(super) table: Option<Buffer>,
 }
 
@@ -73,7 +74,7 @@ impl Trainer {
         work(one) == work(other)
     }
 
-    /// Prepares to train the network's models in place, each with its own settings.
+    /// Prepares to train a [trainable](Network::trainable) network's models in place, each with its own settings.
     pub fn new(network: &Network, data: &Dataset, settings: &[Training]) -> Result<Self> {
         let (gpu, models) = (network.gpu(), network.models());
         ensure!(
@@ -82,6 +83,7 @@ impl Trainer {
             "{} settings for {models} models",
             settings.len()
         );
+        network.check_trainable()?;
         settings.iter().try_for_each(Training::check)?;
         ensure!(
             settings.iter().all(|training| Self::can_share(training, &settings[0])),
@@ -96,8 +98,9 @@ impl Trainer {
             (Feed::new(gpu, rest.as_ref().unwrap_or(data), models)?, Term::all_in(&settings[0]));
         let size = settings[0].batch_size.min(feed.count);
         let parts = size.div_ceil((network.most_images() / terms.len()).max(1));
-        let pass = Pass::new(network, terms.len() * size.div_ceil(parts))?;
-        let sizes = || network.parameters().iter().map(Buffer::size);
+        let pass = fitting(network, size.div_ceil(parts), |images| {
+            Pass::new(network, terms.len() * images, Wanted::ALL)
+        })?;
         let column = |pick: fn(Hyperparameters) -> f32| {
             gpu.upload(&settings.iter().map(|it| pick(it.at(0, 1))).collect::<Vec<_>>())
         };
@@ -105,8 +108,12 @@ impl Trainer {
         let trainer = Self {
             settings: settings.iter().map(Training::resolved).collect(),
             clocks: Clocks::new(gpu, &vec![Clock::default(); models])?,
-            gradients: sizes().map(|size| gpu.zeros(size)).collect::<Result<_>>()?,
-            moments: sizes().map(|size| Moments::zeros(gpu, size)).collect::<Result<_>>()?,
+            gradients: network.zeros_like_parameters()?,
+            moments: network
+                .parameters()
+                .iter()
+                .map(|it| Moments::zeros(gpu, it.size()))
+                .collect::<Result<_>>()?,
             losses: gpu.zeros(pass.batch().values(1))?,
             radii: column(|it| it.epsilon)?,
             step_sizes: column(|it| it.step_size)?,
@@ -137,12 +144,12 @@ impl Trainer {
         self.settings[0].epochs.saturating_mul(self.steps_per_epoch())
     }
 
-    /// The latest step's images and activations: clean, adversarial and noisy, in that order.
+    /// The latest step's images and logits: clean, adversarial and noisy, in that order.
     pub fn pass(&self) -> &Pass {
         &self.pass
     }
 
-    /// The latest step's gradients, laid out like [`Network::parameters`].
+    /// The latest step's gradients, for [`Network::read_parameters`].
     pub fn gradients(&self) -> &[Buffer] {
         &self.gradients
     }
@@ -170,6 +177,27 @@ impl Trainer {
         self.pass.batch().capacity() / self.terms.len()
     }
 
+    /// Prepared plans for a full step, and for the images that an epoch has left over, if any. While the
+    /// device has no room for them, a step's images go through in twice as many parts.
+    pub(super) fn prepare_steps(&mut self) -> Result<(Plan, Option<Plan>)> {
+        let network = self.pass.network().clone();
+        let left_over = self.feed.count % self.batch_size();
+        fitting(&network, self.images_at_once(), |images| {
+            if images < self.images_at_once() {
+                let summed = self.read_losses()?[0] as f32;
+                self.pass = Pass::new(&network, self.terms.len() * images, Wanted::ALL)?;
+                self.losses = network.gpu().zeros(self.pass.batch().values(1))?;
+                network.gpu().write(&self.losses, 0, &[summed])?;
+            }
+            let prepared =
+                |images| self.step(images).and_then(|plan| plan.prepare().map(|()| plan));
+            Ok((
+                prepared(self.batch_size())?,
+                (left_over > 0).then(|| prepared(left_over)).transpose()?,
+            ))
+        })
+    }
+
     /// Sets the clocks to a step, counted from 0, and gives the device its epoch's order and table.
     pub(super) fn go_to(&self, step: usize) -> Result<()> {
         let (gpu, per_epoch) = (self.pass.network().gpu(), self.steps_per_epoch());
@@ -194,4 +222,14 @@ impl Trainer {
     pub(super) fn column<T>(&self, setting: impl Fn(&Training) -> T) -> Vec<T> {
         self.settings.iter().map(setting).collect()
     }
+}
+
+/// Halves the images that one model takes at once, until `attempt` finds room. Several models fail
+/// instead, since fewer of them can keep the whole batch, and so the bits that each would have alone.
+fn fitting<T>(
+    network: &Network,
+    images: usize,
+    mut attempt: impl FnMut(usize) -> Result<T>,
+) -> Result<T> {
+    if network.models() == 1 { halving(network.gpu(), images, attempt) } else { attempt(images) }
 }

@@ -36,7 +36,7 @@ def tf2onnx() -> None:
     batch = g("Slice", g("Cast", g("Shape", x), to=onnx.TensorProto.INT32), [0], [1], [0])
     dims = g("Cast", g("Concat", batch, np.array([96], np.int32), axis=0), to=onnx.TensorProto.INT64)
     x = g("Add", g("Add", g("MatMul", g("Reshape", x, dims), g.weights(96, 3) / 4), g.weights(3)), pooled)
-    layers = "scale1 conv1 relu1 conv2 tanh1 add1 pool1 fc1 fc2 add2"
+    layers = "scale conv relu conv tanh add pool fc fc add"
     save("tf2onnx", g, x, (3, 7, 6), layers, last=True, output=g("Identity", g("Softmax", x)))
 
 
@@ -62,7 +62,7 @@ def old_pytorch() -> None:
     batch = g("Unsqueeze", g("Gather", g("Shape", x), 0, axis=0), axes=[0])
     x = g("Dropout", g("Reshape", x, g("Concat", batch, [-1], axis=0)), ratio=0.5)
     x = g("Gemm", x, g.weights(8, 3), g.weights(3), alpha=0.5, beta=2.0)
-    layers = "conv1 relu1 scale1 conv2 scale2 add1 sigmoid1 pad1 pool1 conv3 fc1"
+    layers = "conv relu scale conv scale add sigmoid pad pool conv fc"
     save("old-pytorch", g, x, (2, 6, 5), layers, output=g("Log", g("Softmax", x, axis=1)))
 
 
@@ -74,7 +74,7 @@ def moves() -> None:
     x = g("Slice", g("Add", x, shuffled), [-1, 0], [-100, 100], [2, 3], [-2, 2])
     x = g("Pad", x, [1, 0, 0, 2], 0.5, [1, -1])
     x = g("Squeeze", g("Unsqueeze", g("ReduceMean", x, [-1]), [1]), [1, 4])
-    layers = "gather1 scale1 gather2 conv1 gather3 add1 gather4 pad1 gather5 pool1 fc1"
+    layers = "gather scale gather conv gather add gather pad gather pool fc"
     save("moves", g, g.dense(x, 15), (3, 4, 6), layers)
 
 
@@ -119,7 +119,7 @@ def refusals() -> None:
     for name, (build, cause) in table.items():
         refuse(name, Graph([2, 4, 2, 2], 15), build, cause)
     refuse("opset", Graph([1, 16], 99), lambda g: g.dense("x", 16), "opset 99 is not supported")
-    refuse("layout", Graph([1, 16], 15), lambda g: g.dense("x", 16), "give --input-layout")
+    refuse("layout", Graph([1, 16], 15), lambda g: g.dense("x", 16), "input_layout")
     refuse("size", Graph([1, 15], 15), lambda g: g.dense("x", 15), "'x' [n, 15] cannot take 4×2×2 images")
 
 

@@ -203,7 +203,7 @@ fn with_no_adapter_it_says_what_to_install() -> Outcome {
 fn only_tune_writes_a_tuning_and_later_commands_read_it() -> Outcome {
     let (shell, work) = (Shell::with_model()?, "--arch mlp --only inference-1");
     let report = shell.json(&format!("bench {work} --seconds 0.01 --profile"))?;
-    assert_eq!(report["steps"][0]["profile"][0]["label"], "fc1: forward + relu");
+    assert_eq!(report["steps"][0]["profile"][0]["label"], "fc1: forward + relu1");
     assert!(report["ceiling"]["gflops"].as_f64() > Some(0.0));
     for cached in shell.path("cache").read_dir().into_iter().flatten() {
         // Only compiled pipelines are there, and damage to them does no harm.

@@ -153,6 +153,25 @@ fn a_proxy_is_used_unless_the_host_is_excepted() -> Outcome {
 }
 
 #[test]
+fn a_socks_proxy_is_not_gone_round() -> Outcome {
+    let proxy = TcpListener::bind("127.0.0.1:0")?;
+    let address = format!("socks5://{}", proxy.local_addr()?);
+    // It notes the version that each client greets it with, and hangs up.
+    let (greeted, versions) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for mut client in proxy.incoming().flatten() {
+            let mut version = [0];
+            _ = std::io::Read::read_exact(&mut client, &mut version)
+                .map(|()| greeted.send(version));
+        }
+    });
+    let (server, direct) = serve()?;
+    download_error(&format!("{server}/good"), &[("ALL_PROXY", address.as_ref())])?;
+    assert!(versions.try_recv() == Ok([5]) && direct.try_recv().is_err());
+    Ok(())
+}
+
+#[test]
 fn files_put_in_the_cache_by_hand_are_used() -> Outcome {
     use_files_put_in_the_cache("mnist", "GIBBON_MNIST_MIRRORS")?;
     use_files_put_in_the_cache("fashion-mnist", "GIBBON_FASHION_MNIST_MIRRORS")

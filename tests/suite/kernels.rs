@@ -108,7 +108,7 @@ fn wrong_sizes_are_refused_before_anything_runs() -> Outcome {
         |geometry, batch, output| kernels.convolve(&geometry, batch, &input, &parameters, output);
     assert_refused(
         convolve(dense, Batch::of(3), &output),
-        "needs 6 values, but its buffer holds 4",
+        "needs 12 values, but its buffer holds 8",
     );
     assert_refused(convolve(dense, Batch::of(2).range(1, 2), &output), "don't fit a capacity of 2");
     let (aliased, pooled) = (

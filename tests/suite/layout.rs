@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::support::{Outcome, in_repository};
 
 /// From the top down.
-const ROWS: [&[&str]; 17] = [
+const ROWS: [&[&str]; 19] = [
     &["cli"],
     &["report"],
     &["reproduce", "bench"],
@@ -17,9 +17,11 @@ const ROWS: [&[&str]; 17] = [
     &["network"],
     &["check"],
     &["reference"],
+    &["lower"],
     &["kernel"],
     &["gpu"],
     &["model", "data"],
+    &["graph"],
     &["container"],
     &["file"],
     &["shape", "progress", "statistics", "difference"],
@@ -126,7 +128,7 @@ fn inner_imports(module: &str) -> Outcome<BTreeMap<String, BTreeSet<String>>> {
 
 #[test]
 fn the_files_of_a_module_do_not_import_each_other_in_a_circle() -> Outcome {
-    for module in ["attack", "cli", "data"] {
+    for module in ["attack", "cli", "data", "model"] {
         let mut graph = inner_imports(module)?;
         assert!(graph.values().flatten().count() > graph.len());
         while let Some(leaf) = graph.iter().find(|(_, used)| used.is_empty()).map(|it| it.0.clone())

@@ -18,6 +18,7 @@ mod download;
 mod faults;
 #[cfg(feature = "cli")]
 mod formats;
+mod graphs;
 mod kernels;
 mod layout;
 mod lbfgs;

@@ -1,7 +1,8 @@
 //! Descriptions and model files.
 
 use gibbon::Shape;
-use gibbon::model::{Architecture, Description, Model, Operation, Training};
+use gibbon::graph::{Expr, Function, Op};
+use gibbon::model::{Architecture, Description, Model, Training};
 
 use crate::support::{EVERY_LAYER, Outcome, assert_refused, tiny_problem};
 
@@ -32,8 +33,9 @@ fn dropout_is_set_or_added() -> Outcome {
     for name in ["paper", "small"] {
         let architecture =
             Architecture::new(&Description::open(name)?.with_dropout(0.2)?, DIGIT, 10)?;
-        let layers = architecture.layers();
-        assert_eq!((layers.len(), &layers[8].operation), (10, &Operation::Dropout(0.2)));
+        let dropout = Op::Map(Function::Dropout { rate: 0.2, layer: 8 }.of([Expr::X]));
+        assert_eq!(architecture.layers().len(), 10);
+        assert!(architecture.graph().nodes().any(|(_, node)| node.op == dropout));
     }
     Ok(())
 }

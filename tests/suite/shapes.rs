@@ -33,7 +33,7 @@ fn step_matches_the_reference(architecture: &Architecture, images: usize) -> Out
     let (model, data) =
         (Model::initial(architecture, 1), random_data(architecture.input(), images, 3)?);
     let training = Training { method: Method::Standard, ..Training::default() };
-    let network = Network::new(&kernels(), &model)?;
+    let network = Network::trainable(&kernels(), &model)?;
     let trainer = Trainer::new(&network, &data, &[training])?;
     trainer.step(images)?.run()?;
     let row = |(image, &label): (usize, &u32)| {

@@ -167,7 +167,7 @@ fn an_audit_of_more_images_than_it_changes_at_once_can_be_stepped() -> Outcome {
     let shape = Shape::new(1, 512, 512);
     let layers = "layers = [{ type = 'average-pool', kernel = 16 }, { type = 'dense' }]";
     let architecture = Architecture::new(&Description::parse(layers)?, shape, 2)?;
-    let network = Network::new(&kernels(), &Model::initial(&architecture, 1))?;
+    let network = Network::trainable(&kernels(), &Model::initial(&architecture, 1))?;
     let pixels = Pixels::Bytes((0..70 * shape.size()).map(|it| (it / 999 % 251) as u8).collect());
     let data = Dataset::new(shape, pixels, Some([0, 1].repeat(35)))?;
     let grading = Grading { attacks: Vec::new(), epsilon: 0.0, ..Grading::default() };

@@ -3,6 +3,7 @@
 use gibbon::data::{Dataset, Pixels, Split};
 use gibbon::evaluate::{Grading, evaluate};
 use gibbon::gpu::Gpu;
+use gibbon::graph::Wanted;
 use gibbon::kernel::{Clock, Kernels, Precision};
 use gibbon::model::{Architecture, Description, Method, Model, Norm, Schedule, Training};
 use gibbon::network::Network;
@@ -122,9 +123,9 @@ fn a_batch_that_does_not_fit_goes_through_in_parts() -> Outcome {
         max_storage_buffer_binding_size: 1 << 17,
         ..wgpu::Limits::defaults()
     })?;
-    let network = Network::new(&cramped, &Model::initial(&architecture, training.seed))?;
+    let network = Network::trainable(&cramped, &Model::initial(&architecture, training.seed))?;
     let trainer = Trainer::new(&network, &data, std::slice::from_ref(&training))?;
-    assert_eq!(trainer.step(200)?.to_string().matches("gather").count(), 4);
+    assert_eq!(trainer.step(200)?.labels().filter(|&label| label == "draw").count(), 4);
     let (split, (parameters, losses)) =
         (trainer.run(&mut |_| {})?.swap_remove(0), train_in_f64(&architecture, &data, &training)?);
     assert_close(&split.epochs.iter().map(|epoch| epoch.loss).collect::<Vec<_>>(), &losses, 1e-5);
@@ -143,11 +144,14 @@ fn no_dispatch_of_a_huge_batch_comes_near_a_watchdog() -> Outcome {
     let layers = "layers = [{ type = 'conv', channels = 256, kernel = 1 }, { type = 'conv', channels = 256, kernel = 7, padding = 3 }, { type = 'dense' }]";
     let data = random_data(Shape::new(1, 4, 4), 2000, 2)?;
     let architecture = Architecture::new(&Description::parse(layers)?, data.shape(), 2)?;
-    let heaviest = architecture.weighted().map(|(_, geometry)| geometry.flops()).max().unwrap_or(0);
-    let network = Network::new(&kernels(), &Model::initial(&architecture, 0))?;
+    let heaviest =
+        architecture.graph().products().map(|geometry| geometry.flops()).max().unwrap_or(0);
+    let network = Network::trainable(&kernels(), &Model::initial(&architecture, 0))?;
     let trainer =
         Trainer::new(&network, &data, &[Training { batch_size: 2000, ..Training::default() }])?;
-    for images in [trainer.pass().batch().capacity(), network.batch_size(2000, Some(2000))?] {
+    for images in
+        [trainer.pass().batch().capacity(), network.batch_size(2000, Some(2000), Wanted::IMAGES)?]
+    {
         assert!(
             (25_000_000_000..=50_000_000_000).contains(&(images as u64 * heaviest)),
             "{images}"
@@ -209,12 +213,12 @@ fn data_split_over_several_buffers_trains_the_same_model() -> Outcome {
         ..wgpu::Limits::defaults()
     })?;
     let plan = Trainer::new(
-        &Network::new(&cramped, &Model::initial(&architecture, 0))?,
+        &Network::trainable(&cramped, &Model::initial(&architecture, 0))?,
         &data,
         std::slice::from_ref(&training),
     )?
     .step(1)?;
-    assert_eq!(plan.to_string().matches("gather").count(), 3);
+    assert_eq!(plan.labels().filter(|&label| label == "draw").count(), 3);
     let [split, whole] = [cramped, kernels_within(wgpu::Limits::defaults())?]
         .map(|it| train(&it, &architecture, &data, &training, &mut |_| {}));
     assert!(split?.model == whole?.model);
@@ -234,9 +238,11 @@ fn a_short_batch_and_more_models_compile_nothing() -> Outcome {
         )
     };
     let full = trainer(1)?.step(200)?;
+    full.prepare()?;
     let compiled = gpu.compiled_shaders().len();
     for other in [trainer(1)?.step(1)?, trainer(8)?.step(200)?] {
-        assert_eq!(other.to_string(), full.to_string());
+        assert!(other.labels().eq(full.labels()));
+        other.prepare()?;
     }
     assert_eq!(gpu.compiled_shaders().len(), compiled);
     Ok(())
@@ -245,8 +251,12 @@ fn a_short_batch_and_more_models_compile_nothing() -> Outcome {
 #[test]
 fn it_learns_digits() -> Outcome {
     let grading = Grading { attacks: Vec::new(), ..Grading::default() };
-    let grades =
-        evaluate(&Network::new(&kernels(), digit_model())?, &digits(1000)?, &grading, &mut |_| {})?;
+    let grades = evaluate(
+        &Network::trainable(&kernels(), digit_model())?,
+        &digits(1000)?,
+        &grading,
+        &mut |_| {},
+    )?;
     assert!(grades.accuracy("clean") > Some(0.88));
     Ok(())
 }
@@ -266,8 +276,12 @@ fn f16_trains_to_the_same_accuracy() -> Outcome {
     let [single, half] = [Precision::F32, Precision::F16].map(|precision| -> Outcome<_> {
         let kernels = kernels().with_precision(precision)?;
         let model = train(&kernels, &architecture, &data, &training, &mut |_| {})?.model;
-        let grades =
-            evaluate(&Network::new(&kernels, &model)?, &digits(1000)?, &grading, &mut |_| {})?;
+        let grades = evaluate(
+            &Network::trainable(&kernels, &model)?,
+            &digits(1000)?,
+            &grading,
+            &mut |_| {},
+        )?;
         Ok((grades.accuracy("clean").unwrap_or(0.0), model))
     });
     let ((single, single_model), (half, half_model)) = (single?, half?);

@@ -1,8 +1,9 @@
 //! The trials of the optimiser, and of the kernels that only move values.
 
-use crate::check::rig::{At, Kind, Rig};
+use crate::check::rig::{At, Rig, WHOLE};
 use crate::gpu::Plan;
-use crate::kernel::{Clocks, Gathered, Kernels, Moments, Shard};
+use crate::graph::Number;
+use crate::kernel::{Clocks, Drawn, Kernels, Moments, Shard};
 use crate::{Result, reference};
 
 pub(super) fn adam(kernels: &Kernels, rig: &mut Rig, size: usize) -> Result<Plan> {
@@ -37,7 +38,7 @@ pub(super) fn adam(kernels: &Kernels, rig: &mut Rig, size: usize) -> Result<Plan
 }
 
 /// Draws from two shards, with a period shorter than the batch.
-pub(super) fn gather(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -> Result<Plan> {
+pub(super) fn draw(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -> Result<Plan> {
     const TOTAL: usize = 11;
     let (batch, gpu, (clocks, times)) = (rig.batch, rig.gpu.clone(), rig.clocks()?);
     let period = batch.images().div_ceil(2);
@@ -47,8 +48,8 @@ pub(super) fn gather(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool)
     let pixels = |image: usize| (0..size).map(move |element| (37 * image + 11 * element) as u8);
 
     let (images, originals) =
-        (rig.blank(Kind::Float, batch, size)?, rig.blank(Kind::Float, batch, size)?);
-    let labels = rig.blank(Kind::Whole, batch, 1)?;
+        (rig.blank(Number::F32, batch, size)?, rig.blank(Number::F32, batch, size)?);
+    let labels = rig.blank(WHOLE, batch, 1)?;
     for tensor in [&images, &originals] {
         rig.expect(tensor, |at| pixels(source(at)).map(|byte| f64::from(byte) / 255.0).collect());
     }
@@ -58,7 +59,7 @@ pub(super) fn gather(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool)
         .map(|index| named(index / TOTAL, index % TOTAL) as u32)
         .collect();
     let order = gpu.upload(&order)?;
-    let into = Gathered {
+    let into = Drawn {
         size,
         period,
         images: &images.buffer,
@@ -72,7 +73,7 @@ pub(super) fn gather(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool)
             gpu.upload(&held.clone().map(|image| 100 + image as u32).collect::<Vec<_>>())?;
         let pixels = if bytes { gpu.upload(&values)? } else { gpu.upload(&floats)? };
         let shard = Shard { first: held.start, pixels, bytes, labels };
-        Ok(plan.then(kernels.gather(batch, &shard, &order, &clocks, into)?))
+        Ok(plan.then(kernels.draw(batch, &shard, &order, &clocks, into)?))
     })
 }
 
@@ -88,7 +89,7 @@ pub(super) fn look_up(kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
         };
         rig.expect_whole(
             buffer,
-            Kind::Float,
+            Number::F32,
             (0..models).map(|model| entry(model).into()).collect(),
         );
     }
@@ -97,7 +98,7 @@ pub(super) fn look_up(kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
 
 pub(super) fn tick(kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
     let clock = rig.gpu.upload(&[1u32, 2, 30, 400])?;
-    rig.expect_whole(&clock, Kind::Whole, vec![1.0, 2.0, 31.0, 450.0]);
+    rig.expect_whole(&clock, WHOLE, vec![1.0, 2.0, 31.0, 450.0]);
     kernels.tick(&Clocks::in_buffer(&clock), 50)
 }
 
@@ -105,6 +106,6 @@ pub(super) fn swap_rows(kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
     const SIZE: usize = 70;
     let rows = rig.gpu.upload(&Vec::from_iter(0..5 * SIZE as u32))?;
     let swapped = [3, 1, 4, 0, 2].into_iter().flat_map(|row| row * SIZE..(row + 1) * SIZE);
-    rig.expect_whole(&rows, Kind::Whole, swapped.map(|value| value as f64).collect());
+    rig.expect_whole(&rows, WHOLE, swapped.map(|value| value as f64).collect());
     kernels.swap_rows(5, &[[0, 3], [4, 2]], &[&rows])
 }

@@ -2,9 +2,9 @@
 
 use rand::RngExt;
 
-use super::{Fusion, sink};
-use crate::check::rig::{At, Kind, Rig, Tensor};
+use crate::check::rig::{At, Rig, Tensor};
 use crate::gpu::{Buffer, Gpu, Plan};
+use crate::graph::Number;
 use crate::kernel::{Ascent, Ball, Clock, Kernels, Limits, Noise, Purpose, Squeezer};
 use crate::{Result, Shape, reference};
 
@@ -86,7 +86,7 @@ pub(super) fn add_noise(
     if numbered {
         clocks = clocks.at_places(&rig.gpu, &places)?;
     }
-    let images = rig.blank(Kind::Float, batch, limits.size)?;
+    let images = rig.blank(Number::F32, batch, limits.size)?;
     rig.expect(&images, |at| {
         let (clock, row) = (times[at.model], batch.first() + at.image);
         let (clock, row) =
@@ -116,7 +116,7 @@ pub(super) fn ascend(
     let gradient = rig.floats(elsewhere, size, [-0.2, 0.2])?;
     // Whichever way the steps go, one of two neighbours has gone far enough.
     let margins =
-        rig.filled(Kind::Float, elsewhere, 1, |_, at| [-0.5, 0.5, 0.125][at.image % 3])?;
+        rig.filled(Number::F32, elsewhere, 1, |_, at| [-0.5, 0.5, 0.125][at.image % 3])?;
     rig.expect(&images, |at| {
         let sense = if descend { -1.0 } else { 1.0 };
         let step =
@@ -144,7 +144,7 @@ pub(super) fn squeeze(
     soft: bool,
 ) -> Result<Plan> {
     let (input, output) =
-        (squeezable(rig, shape)?, rig.blank(Kind::Float, rig.batch, shape.size())?);
+        (squeezable(rig, shape)?, rig.blank(Number::F32, rig.batch, shape.size())?);
     rig.expect(&output, |at| {
         reference::squeeze(squeezer, soft, shape, input.at(at)).iter().map(|it| it.value).collect()
     });
@@ -158,14 +158,24 @@ pub(super) fn squeeze_gradient(
     squeezer: Squeezer,
 ) -> Result<Plan> {
     let (input, after) = (squeezable(rig, shape)?, rig.images(shape.size())?);
-    let gradient = |at| reference::squeeze_gradient(squeezer, shape, input.at(at), after.at(at));
-    let sink = sink(rig, shape, Fusion { accumulate: true, ..Fusion::default() }, gradient)?;
-    kernels.squeeze_gradient(squeezer, shape, rig.batch, &input.buffer, &after.buffer, &sink)
+    let total = rig.images(shape.size())?;
+    rig.expect(&total, |at| {
+        let gradient = reference::squeeze_gradient(squeezer, shape, input.at(at), after.at(at));
+        gradient.iter().zip(total.at(at)).map(|(own, earlier)| own + earlier).collect()
+    });
+    kernels.squeeze_gradient(
+        squeezer,
+        shape,
+        rig.batch,
+        &input.buffer,
+        &after.buffer,
+        &total.buffer,
+    )
 }
 
 /// Images whose values often tie, and never lie halfway between two levels.
 fn squeezable(rig: &mut Rig, shape: Shape) -> Result<Tensor> {
-    rig.filled(Kind::Float, rig.batch, shape.size(), |random, _| {
+    rig.filled(Number::F32, rig.batch, shape.size(), |random, _| {
         (f64::from(random.random_range(0..32)) + 0.25) / 32.0
     })
 }

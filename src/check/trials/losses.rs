@@ -1,10 +1,10 @@
 //! The trials of losses, and of the searches' objectives.
 
-use super::{Fusion, sink};
-use crate::check::rig::{At, Kind, Rig};
+use crate::check::rig::{At, Rig};
 use crate::gpu::Plan;
-use crate::kernel::{Batch, Kernels, Loss, Objective, Rival, Scores, Sink};
-use crate::{Result, Shape, reference};
+use crate::graph::Number;
+use crate::kernel::{Batch, Kernels, Loss, Objective, Rival, Scores};
+use crate::{Result, reference};
 
 pub(super) fn loss(
     kernels: &Kernels,
@@ -29,11 +29,14 @@ pub(super) fn loss(
         (totals.at(at)[0] + weight * loss, gradient.iter().map(|slope| weight * slope).collect())
     };
     rig.expect(&totals, |at| vec![expected(at).0]);
-    let sink = sink(rig, Shape::flat(classes), Fusion::default(), |at| expected(at).1)?;
+    let gradient = rig.blank(Number::F32, batch, classes)?;
+    rig.expect(&gradient, |at| expected(at).1);
     let scores = Scores { classes, logits: &logits.buffer, labels: &labels.buffer };
     match loss {
-        Some(loss) => kernels.loss(loss, batch, scores, &weights.buffer, &totals.buffer, &sink),
-        None => kernels.margins(batch, scores, &totals.buffer, &sink),
+        Some(loss) => {
+            kernels.loss(loss, batch, scores, &weights.buffer, &totals.buffer, &gradient.buffer)
+        }
+        None => kernels.margins(batch, scores, &totals.buffer, &gradient.buffer),
     }
 }
 
@@ -50,7 +53,7 @@ pub(super) fn objective(
     let logits = rig
         .computed(classes, |at, class| random.at(at)[class] + if class == 1 { 9.0 } else { 0.0 })?;
     let (labels, rivals, results) =
-        (rig.wholes(1, classes)?, rig.wholes(3, classes)?, rig.blank(Kind::Float, batch, 2)?);
+        (rig.wholes(1, classes)?, rig.wholes(3, classes)?, rig.blank(Number::F32, batch, 2)?);
     let expected = |at| {
         let (logits, label) = (logits.at(at), labels.at(at)[0] as usize);
         let margin = reference::margin(logits, label);
@@ -74,9 +77,8 @@ pub(super) fn objective(
         (vec![-value, -margin], slopes.iter().map(|slope| -slope).collect())
     };
     rig.expect(&results, |at| expected(at).0);
-    let sink = gradient
-        .then(|| sink(rig, Shape::flat(classes), Fusion::default(), |at| expected(at).1))
-        .transpose()?;
+    let slopes = gradient.then(|| rig.blank(Number::F32, batch, classes)).transpose()?;
+    slopes.iter().for_each(|slopes| rig.expect(slopes, |at| expected(at).1));
     let rival = Rival { table: &rivals.buffer, column: 1, columns: 3 };
     let objective = match name {
         "log-odds" => Objective::LogOdds,
@@ -87,7 +89,14 @@ pub(super) fn objective(
         _ => Objective::Margin,
     };
     let scores = Scores { classes, logits: &logits.buffer, labels: &labels.buffer };
-    kernels.objective(objective, true, batch, scores, &results.buffer, sink.as_ref())
+    kernels.objective(
+        objective,
+        true,
+        batch,
+        scores,
+        &results.buffer,
+        slopes.as_ref().map(|it| &it.buffer),
+    )
 }
 
 /// The first half of the rows are the twins of the second.
@@ -109,13 +118,13 @@ pub(super) fn divergence(
         reference::divergence(twin, own)
     };
     if !weighted {
-        let direction = rig.blank(Kind::Float, batches[0], classes)?;
+        let direction = rig.blank(Number::F32, batches[0], classes)?;
         rig.expect(&direction, |at| {
             let [_, slopes] = expected(at).1;
             let largest = slopes.iter().map(|slope| slope.abs()).fold(0.0, f64::max);
             slopes.iter().map(|slope| slope / largest).collect()
         });
-        return kernels.divergence(batches, scores, None, &Sink::plain(&direction.buffer));
+        return kernels.divergence(batches, scores, None, &direction.buffer);
     }
     let (losses, gradient) =
         (rig.floats(both, 1, [-1.0, 1.0])?, rig.floats(both, classes, [-1.0, 1.0])?);
@@ -130,6 +139,5 @@ pub(super) fn divergence(
             .map(|(slope, earlier)| earlier + weights.at(at)[0] * slope)
             .collect()
     });
-    let sink = Sink::plain(&gradient.buffer).accumulating(true);
-    kernels.divergence(batches, scores, Some([&weights.buffer, &losses.buffer]), &sink)
+    kernels.divergence(batches, scores, Some([&weights.buffer, &losses.buffer]), &gradient.buffer)
 }

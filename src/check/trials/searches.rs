@@ -12,11 +12,12 @@ use rand::rngs::ChaCha8Rng;
 
 use crate::Result;
 use crate::Shape;
-use crate::check::rig::{At, Kind, Rig, Tensor};
+use crate::check::rig::{At, Rig, Tensor};
 use crate::gpu::Plan;
+use crate::graph::Number;
 use crate::kernel::{Aim, Kernels, Limits, Purpose, Searches, Step, Technique, Terms, Trials};
 use crate::model::Norm;
-use crate::reference::{self, Budget, Rule, Search, Turn};
+use crate::reference::{self, Budget, Search, Strategy, Turn};
 
 /// The L∞ budget, and the most that a made-up image differs from its original in any value.
 const RADIUS: f32 = 0.25;
@@ -46,10 +47,10 @@ fn script(step: Step) -> &'static [&'static [f64]] {
 }
 
 /// Makes the reference's state for one row.
-type NewRule = Box<dyn Fn(At) -> Box<dyn Rule>>;
+type NewStrategy = Box<dyn Fn(At) -> Box<dyn Strategy>>;
 
 /// The technique on the device, and in the reference. L-BFGS gets its buffers turn by turn.
-fn techniques(rig: &mut Rig, step: Step) -> Result<(Technique, NewRule)> {
+fn techniques(rig: &mut Rig, step: Step) -> Result<(Technique, NewStrategy)> {
     Ok(match step {
         Step::Apgd(_) => (Technique::Apgd, Box::new(|_| Box::<reference::Apgd>::default())),
         Step::DeepFool(_) => (Technique::DeepFool, Box::new(|_| Box::new(reference::DeepFool))),
@@ -74,13 +75,13 @@ fn techniques(rig: &mut Rig, step: Step) -> Result<(Technique, NewRule)> {
             if numbered {
                 clocks = clocks.at_places(&rig.gpu, &places)?;
             }
-            let new_rule = move |at: At| -> Box<dyn Rule> {
+            let new_strategy = move |at: At| -> Box<dyn Strategy> {
                 let clock = times[at.model];
                 let row = first + at.image;
                 let place = if numbered { places[row] } else { clock.position + row as u32 };
                 Box::new(reference::Square::new(shape, clock, Purpose::Start, place))
             };
-            (Technique::Square(clocks.random(Purpose::Start)), Box::new(new_rule))
+            (Technique::Square(clocks.random(Purpose::Start)), Box::new(new_strategy))
         }
         _ => unreachable!("{step:?} is no search"),
     })
@@ -114,7 +115,7 @@ fn drawn(
     value: impl Fn(&mut ChaCha8Rng, At, usize) -> f64,
 ) -> Result<Tensor> {
     let mut elements = (0..size).cycle();
-    rig.filled(Kind::Float, rig.batch, size, |random, at| {
+    rig.filled(Number::F32, rig.batch, size, |random, at| {
         value(random, at, elements.next().unwrap_or_default())
     })
 }
@@ -199,7 +200,7 @@ impl Problem {
 /// Runs the search's script, and then one turn more, which must change nothing.
 pub(super) fn search(kernels: &Kernels, rig: &mut Rig, step: Step, limits: Limits) -> Result<Plan> {
     let problem = Problem::new(rig, step, limits)?;
-    let (technique, new_rule) = techniques(rig, step)?;
+    let (technique, new_strategy) = techniques(rig, step)?;
     let terms = terms(rig, step, limits)?;
     let mut searches = Searches::new(&rig.gpu, rig.batch, technique, terms.clone())?;
     let region: Vec<_> = (0..limits.size).map(|i| limits.is_free(i)).collect();
@@ -211,7 +212,7 @@ pub(super) fn search(kernels: &Kernels, rig: &mut Rig, step: Step, limits: Limit
             norm: limits.norm,
             clip: limits.clip,
         };
-        (Search::new(budget, terms.turns), new_rule(at))
+        (Search::new(budget, terms.turns), new_strategy(at))
     };
 
     let mut rows = HashMap::<_, (Search, _)>::new();
@@ -230,13 +231,14 @@ pub(super) fn search(kernels: &Kernels, rig: &mut Rig, step: Step, limits: Limit
             }
         }
         rig.expect(&images, |at| {
-            let (search, rule) = rows.entry((at.model, at.image)).or_insert_with(|| new_row(at));
+            let (search, strategy) =
+                rows.entry((at.model, at.image)).or_insert_with(|| new_row(at));
             let turn = Turn {
                 image: images.at(at),
                 scores: scores.iter().map(|it| it.at(at)[0]).collect(),
                 gradients: gradients.iter().map(|it| it.at(at)).collect(),
             };
-            search.advance(rule.as_mut(), &turn)
+            search.advance(strategy.as_mut(), &turn)
         });
         for (phase, gradient) in gradients.iter().enumerate() {
             searches.scores = scores[phase].buffer.clone();

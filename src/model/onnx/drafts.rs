@@ -1,14 +1,23 @@
-//! The layers of an import, and folding its constants and pads into the weighted ones.
+//! The layers of an import, and the model that they make.
+
+use std::collections::VecDeque;
 
 use super::limits::{Budget, EXPORT_LESS, MOST_LAYERS};
 use crate::Shape;
 use crate::container::Parsed;
+use crate::graph::{Op, Port, Role};
 use crate::model::architecture::default_name;
-use crate::model::description::{Entry, IMAGE, Padding};
-use crate::model::kind::Kind;
-use crate::model::operations::{Border, stretched};
-use crate::model::storage::Filters;
-use crate::model::{Architecture, Description, Model, Normalization, Operation, Window};
+use crate::model::description::{Entry, IMAGE};
+use crate::model::kind::{Kind, stretched};
+use crate::model::{Architecture, Description, Model, Normalization, Window};
+
+/// A layer's parameters as ONNX lays them out.
+#[derive(Clone, Default)]
+pub struct Filters {
+    /// For each output, what it sees with channels first.
+    pub weights: Vec<f32>,
+    pub bias: Vec<f32>,
+}
 
 /// Tensor 0 is the image, and layer `i` makes tensor `i + 1`.
 pub struct Drafts {
@@ -46,12 +55,17 @@ impl Drafts {
         );
         let finite = filters.weights.iter().chain(&filters.bias).all(|value| value.is_finite());
         require!(finite, "its weights hold NaN or infinity");
-        let (operation, output) = kind.fit(self.shape(inputs[0]), 0)?;
-        budget.spend(match operation {
-            Operation::Scale(affine) => affine.scale.len(),
-            Operation::Rearrange(moves) => moves.inputs.max(moves.sources.len()),
-            _ => 0,
-        })?;
+        let graph = kind.alone(self.shape(inputs[0]))?;
+        for (_, node) in graph.nodes() {
+            budget.spend(match &node.op {
+                Op::Constant(values) => values.len(),
+                Op::Gather(gather) => {
+                    gather.axes.iter().map(|axis| axis.inputs.max(axis.outputs())).sum()
+                }
+                _ => 0,
+            })?;
+        }
+        let output = graph[graph.outputs()[&Port::Logits]].result.shape();
         self.layers.push(Draft { kind, inputs: inputs.into(), output, filters });
         Ok(self.layers.len())
     }
@@ -116,23 +130,36 @@ impl Drafts {
                 budget,
             )?;
         }
-        let last = self.fold(last, budget)?;
+        let last = self.absorb_biases(last);
         let readers = self.readers(last);
-        let (mut names, mut previous) = (vec![IMAGE.to_owned(); readers.len()], 0);
-        let (mut layers, mut weights) = (Vec::new(), Vec::new());
+        let mut names = vec![IMAGE.to_owned(); readers.len()];
+        let mut previous = 0;
+        let mut layers = Vec::new();
+        let mut weights = VecDeque::new();
+        let mut biases = VecDeque::new();
         for (draft, tensor) in self.layers.into_iter().zip(1..).filter(|&(_, it)| readers[it] > 0) {
-            let (weighted, Draft { mut kind, inputs, filters, .. }) = (draft.is_weighted(), draft);
+            let is_weighted = draft.is_weighted();
+            let Draft { mut kind, inputs, filters, .. } = draft;
+            if is_weighted {
+                weights.push_back(filters.weights);
+                biases.push_back(filters.bias);
+            }
             if let Kind::Add { with } = &mut kind {
                 with.clone_from(&names[inputs[1]]);
             }
             names[tensor] = default_name(&layers, &kind);
             let from = (inputs[0] != previous).then(|| names[inputs[0]].clone());
             layers.push(Entry { name: None, from, kind });
-            weights.extend(weighted.then_some(filters));
             previous = tensor;
         }
         let description = Description { initialization: Default::default(), layers };
-        Ok(Model::from_filters(Architecture::new(&description, self.image, classes)?, weights)?)
+        Model::from_named(Architecture::new(&description, self.image, classes)?, |parameter| {
+            let next = match parameter.role {
+                Role::Weight => weights.pop_front(),
+                Role::Bias => biases.pop_front(),
+            };
+            next.ok_or_else(|| format!("{} has no values", parameter.name).into())
+        })
     }
 
     /// How often each tensor is read on the way to `last`, which the output reads.
@@ -147,28 +174,22 @@ impl Drafts {
         readers
     }
 
-    /// Folds each layer with the one before, where nothing else reads that and the result is exact.
+    /// A constant that is added to a product's output is its bias, which many exporters write apart.
     /// The layers that this leaves unread stay in the list. Gives the tensor that stands for `last`.
-    fn fold(&mut self, last: usize, budget: &Budget) -> Parsed<usize> {
+    fn absorb_biases(&mut self, last: usize) -> usize {
         let mut readers = self.readers(last);
         let mut stand_ins: Vec<_> = (0..readers.len()).collect();
-        for index in 0..self.layers.len() {
-            let (earlier, [draft, ..]) = self.layers.split_at_mut(index) else { continue };
+        for tensor in 1..readers.len() {
+            let (earlier, [draft, ..]) = self.layers.split_at_mut(tensor - 1) else { continue };
             draft.inputs.iter_mut().for_each(|input| *input = stand_ins[*input]);
-            while let (1.., &[source @ (1..)]) = (readers[index + 1], &draft.inputs[..]) {
-                let before = &mut earlier[source - 1];
-                if readers[source] > 1 {
-                    break;
-                } else if before.absorb_later(&draft.kind, budget)? {
-                    (stand_ins[index + 1], readers[source]) = (source, readers[index + 1]);
-                    break;
-                } else if !draft.absorb_earlier(before, budget)? {
-                    break;
-                }
-                draft.inputs[0] = before.inputs[0];
+            let source = draft.inputs[0];
+            let is_sole_reader = readers[tensor] > 0 && source > 0 && readers[source] == 1;
+            if is_sole_reader && earlier[source - 1].absorb_bias(&draft.kind) {
+                stand_ins[tensor] = source;
+                readers[source] = readers[tensor];
             }
         }
-        Ok(stand_ins[last])
+        stand_ins[last]
     }
 }
 
@@ -177,70 +198,18 @@ impl Draft {
         matches!(self.kind, Kind::Conv { .. } | Kind::Dense { .. })
     }
 
-    /// Takes in the layer after it, if that is a scale.
-    fn absorb_later(&mut self, later: &Kind, budget: &Budget) -> Parsed<bool> {
-        let Kind::Scale { scale, shift } = later else { return Ok(false) };
-        let (longest, weighted) = (scale.len().max(shift.len()), self.is_weighted());
-        let (factors, terms) = match &mut self.kind {
-            Kind::Scale { scale: factors, shift: terms } => {
-                let count = longest.max(factors.len()).max(terms.len());
-                (*factors, *terms) = (stretched(factors, count), stretched(terms, count));
-                (factors, terms)
-            }
-            _ if weighted && longest <= self.output.channels => {
-                (&mut self.filters.weights, &mut self.filters.bias)
-            }
-            _ => return Ok(false),
-        };
-        budget.spend(factors.len())?;
-        let (count, run) = (terms.len(), factors.len() / terms.len());
-        let constants = stretched(scale, count).into_iter().zip(stretched(shift, count));
-        for ((factors, term), (scale, shift)) in factors.chunks_mut(run).zip(terms).zip(constants) {
-            factors.iter_mut().for_each(|factor| *factor *= scale);
-            *term = term.mul_add(scale, shift);
+    /// Takes in the layer after it, if that only adds a number to each of its channels.
+    fn absorb_bias(&mut self, later: &Kind) -> bool {
+        let Kind::Scale { scale, shift } = later else { return false };
+        let channels = self.output.channels;
+        let is_bias = self.is_weighted() && *scale == [1.0] && shift.len() <= channels;
+        if is_bias {
+            self.filters
+                .bias
+                .iter_mut()
+                .zip(stretched(shift, channels))
+                .for_each(|(bias, more)| *bias += more);
         }
-        Ok(true)
-    }
-
-    /// Takes in the scale or the zero padding before it.
-    fn absorb_earlier(&mut self, earlier: &Self, budget: &Budget) -> Parsed<bool> {
-        let input = earlier.output;
-        let (scale, shift, count, groups) = match (&earlier.kind, &mut self.kind) {
-            (
-                &Kind::Pad { padding: more, channels: [0, 0], mode: Border::Constant, value: 0.0 },
-                Kind::Conv { padding, .. },
-            ) => {
-                let (own, more) = (padding.sides(input), more.sides(input));
-                *padding = Padding::Sides(std::array::from_fn(|side| own[side] + more[side]));
-                return Ok(true);
-            }
-            (Kind::Scale { scale, shift }, Kind::Dense { .. }) => (scale, shift, input.size(), 1),
-            // A shift doesn't reach the zeros of a convolution's padding.
-            (Kind::Scale { scale, shift }, Kind::Conv { padding, groups, .. })
-                if scale.len().max(shift.len()) <= input.channels
-                    && (padding.sides(input) == [0; 4] || shift.iter().all(|&it| it == 0.0)) =>
-            {
-                (scale, shift, input.channels, *groups)
-            }
-            _ => return Ok(false),
-        };
-        let Filters { weights, bias } = &mut self.filters;
-        budget.spend(weights.len())?;
-        let (scale, shift, outputs) =
-            (stretched(scale, count), stretched(shift, count), bias.len());
-        let (size, seen) = (weights.len() / outputs, count / groups);
-        for (output, (filter, bias)) in weights.chunks_mut(size).zip(bias).enumerate() {
-            let mut total = f64::from(*bias);
-            for (taps, input) in
-                filter.chunks_mut(size / seen).zip(output / (outputs / groups) * seen..)
-            {
-                for weight in taps {
-                    total += f64::from(*weight) * f64::from(shift[input]);
-                    *weight *= scale[input];
-                }
-            }
-            *bias = total as f32;
-        }
-        Ok(true)
+        is_bias
     }
 }

@@ -5,12 +5,13 @@ use prost::Message;
 use super::limits::LARGEST_FILE;
 use super::metadata::Metadata;
 use super::proto::{self, Attribute, attribute, element};
-use super::tail::{SECOND_ONLY, Step};
 use crate::Shape;
 use crate::container::Parsed;
-use crate::model::kind::{Kind, Pool};
-use crate::model::operations::Border;
-use crate::model::{Layer, Model, Operation, Window};
+use crate::graph::Border;
+use crate::model::kind::Kind;
+use crate::model::tail::{SECOND_ONLY, Step};
+use crate::model::windows::{Pair, Pool};
+use crate::model::{Layer, Model, Window};
 
 pub const PRODUCER: &str = "gibbon";
 
@@ -40,9 +41,8 @@ struct Writer {
 /// `with_run` keeps the record of the training run that made the model.
 pub fn export(model: &Model, with_run: bool) -> Parsed<Vec<u8>> {
     let (architecture, mut writer) = (model.architecture(), Writer::default());
-    for (Layer { name, .. }, dims, filters) in model.filters() {
-        writer.store(format!("{name}.weight"), &dims, element::FLOAT, &filters.weights);
-        writer.store(format!("{name}.bias"), &dims[..1], element::FLOAT, &filters.bias);
+    for (parameter, values) in model.named_parameters() {
+        writer.store(parameter.name.clone(), &parameter.dims, element::FLOAT, &values);
     }
     let mut tensors =
         vec![Named { name: "images".into(), shape: architecture.input(), flat: false }];
@@ -106,11 +106,12 @@ impl Writer {
                 vec![Attribute { float: Some(slope), ..blank("alpha", attribute::FLOAT) }],
             ),
             Kind::Dropout { .. } => input.clone(),
-            Kind::Conv { groups, .. } => {
+            Kind::Conv { kernel, stride, dilation, padding, groups, .. } => {
+                let [size, stride, dilation] = [kernel, stride, dilation].map(Pair::both);
+                let window = padding
+                    .applied(Window { size, stride, dilation, padding: [0; 4] }, input.shape);
                 let mut attributes = vec![int("group", groups)];
-                if let Operation::Convolution(geometry) = layer.operation {
-                    attributes.extend(window_attributes(geometry.window));
-                }
+                attributes.extend(window_attributes(window));
                 let image = self.shaped(input, false);
                 named(self.node("Conv", &[&image, &weight, &bias], attributes), false)
             }

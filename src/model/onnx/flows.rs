@@ -1,12 +1,12 @@
 //! Keeping track of where the graph's values lie in the drafted tensors.
 
+use super::drafts::Filters;
 use super::graph::Graph;
 use super::moves::{Move, aligned, broadcast, places};
 use super::value::{Constant, Flow};
 use crate::Shape;
 use crate::container::Parsed;
 use crate::model::kind::Kind;
-use crate::model::storage::Filters;
 
 pub const MIXES_IMAGES: &str = "it mixes the images of a batch";
 
@@ -84,7 +84,7 @@ impl Graph<'_> {
         self.gather(flow.tensor, shape, (0..shape.size()).map(|index| flow.place(index)).collect())
     }
 
-    /// The same, where only the number of channels matters.
+    /// A tensor that holds the flow's values in its order, with this many channels and any sides.
     pub(super) fn in_channels(&mut self, flow: &Flow, channels: usize) -> Parsed<usize> {
         let own = self.drafts.shape(flow.tensor);
         let row = Shape::new(channels, 1, own.size() / channels);

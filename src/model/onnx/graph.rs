@@ -3,17 +3,18 @@
 use std::collections::{HashMap, HashSet};
 
 use super::drafts::Drafts;
+use super::drafts::Filters;
 use super::input::Reading;
 use super::limits::{Budget, size_of_tensor};
 use super::node::{Node, title};
-use super::tail::{OPENERS, SECOND_ONLY, Step};
+use super::tail::OPENERS;
 use super::value::{Flow, Value};
 use super::{File, Layout, moves, proto, quoted};
 use crate::Shape;
 use crate::container::Parsed;
 use crate::model::import::Import;
 use crate::model::kind::Kind;
-use crate::model::storage::Filters;
+use crate::model::tail::{SECOND_ONLY, Step};
 use crate::model::{Model, Normalization};
 
 pub const UNSUPPORTED: &str = "this operator is not supported";

@@ -1,5 +1,6 @@
 //! The operators that become layers.
 
+use super::drafts::Filters;
 use super::flows::MIXES_IMAGES;
 use super::graph::{Graph, UNSUPPORTED};
 use super::moves::Move;
@@ -7,8 +8,8 @@ use super::node::Node;
 use super::value::{Constant, Flow, Value, marked_axes};
 use crate::container::Parsed;
 use crate::model::Window;
-use crate::model::kind::{Kind, Pool};
-use crate::model::storage::Filters;
+use crate::model::kind::Kind;
+use crate::model::windows::Pool;
 
 impl Graph<'_> {
     /// Drafts a node that reads the image, or something made from it.

@@ -7,7 +7,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, skip_field};
 
 use super::proto::Nesting;
 use crate::container::Parsed;
-use crate::model::geometry::LARGEST_TENSOR;
+use crate::graph::LARGEST_TENSOR;
 
 /// A later opset may give an operator a new meaning, as 13 did for Softmax.
 pub const OPSETS: RangeInclusive<i64> = 6..=29;

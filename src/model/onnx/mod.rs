@@ -36,9 +36,8 @@ pub(super) use export::export;
 pub(super) use file::File;
 pub use file::is_export;
 
-pub(super) use tail::Tail;
-
-use super::kind::{Kind, Pool};
+use super::kind::Kind;
+use super::windows::Pool;
 use super::{Model, OnnxOptions};
 use crate::container::Parsed;
 use crate::{Layout, Shape};
@@ -56,7 +55,7 @@ pub(super) fn import(file: &File, options: &OnnxOptions, images: Option<Shape>) 
     };
     require!(
         outputs[1..].iter().all(|output| lowered(output).is_ok_and(is_same)),
-        "any of the outputs {} may hold the scores: name one with --output",
+        "any of the outputs {} may hold the scores: name one with `OnnxOptions::output`",
         output::listed(&outputs)
     );
     if let Ok(Model { import: Some(import), class_names, run, .. }) = &mut model {
@@ -93,7 +92,10 @@ fn lower(
         }
     }
     let input = &file.input;
-    require!(!tied, "the input {input} could have its channels first or last: give --input-layout");
+    require!(
+        !tied,
+        "the input {input} could have its channels first or last: give `OnnxOptions::input_layout`"
+    );
     best.map(|(_, model)| model).ok_or_else(|| refusal.unwrap_or("the input has no layout".into()))
 }
 

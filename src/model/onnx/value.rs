@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use super::Tail;
 use crate::container::Parsed;
+use crate::model::tail::Tail;
 
 #[derive(Clone)]
 pub enum Value {
@@ -74,7 +74,7 @@ impl Flow {
         Self { tensor, dims, order: None, tail: Tail::default(), tail_opener: None }
     }
 
-    /// The same tensor in this order.
+    /// This tensor in this order.
     pub fn ordered(self, order: Vec<usize>) -> Self {
         let changes = !order.iter().copied().eq(0..order.len());
         Self { order: changes.then(|| order.into()), ..self }

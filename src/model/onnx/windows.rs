@@ -1,5 +1,6 @@
 //! The operators that need their input laid out as an image: convolutions, pools and pads.
 
+use super::drafts::Filters;
 use super::flows::MIXES_IMAGES;
 use super::graph::Graph;
 use super::node::Node;
@@ -7,11 +8,11 @@ use super::quoted;
 use super::value::{Constant, Flow, index_among, marked_axes, sides};
 use crate::Shape;
 use crate::container::Parsed;
+use crate::graph::Border;
 use crate::model::Window;
-use crate::model::description::{Padding, Pair};
-use crate::model::kind::{Kind, Pool};
-use crate::model::operations::Border;
-use crate::model::storage::Filters;
+use crate::model::kind::Kind;
+use crate::model::windows::Pool;
+use crate::model::windows::{Padding, Pair};
 
 impl Graph<'_> {
     pub(super) fn convolution(&mut self, node: &Node) -> Parsed<Flow> {

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use gibbon::Layout;
 use gibbon::Shape;
+use gibbon::graph::{Rewrite, Wanted};
 use gibbon::kernel::Kernels;
 use gibbon::model::{Model, OnnxOptions};
 use gibbon::network::{Gradients, Mode, Network, Pass};
@@ -46,17 +47,18 @@ impl Case {
 
 /// The logits, and the images' gradient of the cross-entropy for class 0.
 pub fn run(kernels: &Kernels, model: &Model, images: &[f32]) -> Outcome<[Vec<f64>; 2]> {
-    let (architecture, gpu) = (model.architecture(), kernels.gpu());
+    let gpu = kernels.gpu();
+    let network = Network::new(kernels, model)?;
     let pass =
-        Pass::new(&Network::new(kernels, model)?, images.len() / architecture.input().size())?;
-    let (batch, mode, classes) = (pass.batch(), Mode::Inference, architecture.classes());
+        Pass::new(&network, images.len() / model.architecture().input().size(), Wanted::IMAGES)?;
     pass.load(images, &[])?;
-    pass.forward(batch, mode)?.run()?;
+    let forward = pass.forward(pass.batch(), Mode::Inference)?;
+    forward.run()?;
     let logits = widen(&gpu.read(pass.scores().logits)?);
-    let slopes = logits.chunks(classes).flat_map(|row| cross_entropy(row, 0).1);
-    let slopes = gpu.upload(&slopes.map(|slope| slope as f32).collect::<Vec<_>>())?;
-    kernels.send_back(classes, batch, &slopes, &pass.loss_sink(mode))?.run()?;
-    pass.backward(batch, mode, Gradients { images: true, parameters: None })?.run()?;
+    let slopes = logits.chunks(pass.scores().classes).flat_map(|row| cross_entropy(row, 0).1);
+    gpu.write(&pass.logit_gradient, 0, &slopes.map(|slope| slope as f32).collect::<Vec<_>>())?;
+    let gradients = Gradients { images: true, parameters: None };
+    forward.then(pass.backward(pass.batch(), Mode::Inference, gradients)?).run()?;
     Ok([logits, widen(&gpu.read(&pass.image_gradient)?)])
 }
 
@@ -77,6 +79,16 @@ pub fn models_in(folder: &Path) -> Outcome<Vec<PathBuf>> {
     Ok(models)
 }
 
+/// The layers that are left once scales and padding are folded, without their numbers.
+fn folded_layers(model: &Model) -> Outcome<String> {
+    let rewrites = [Rewrite::FoldPadding, Rewrite::FoldScales];
+    let graph = Network::with_rewrites(&kernels(), std::slice::from_ref(model), &rewrites)?
+        .graph(Wanted::NONE);
+    let computed = graph.nodes().filter(|(_, node)| !node.inputs.is_empty());
+    Ok(Vec::from_iter(computed.map(|(_, node)| node.layer.trim_end_matches(char::is_numeric)))
+        .join(" "))
+}
+
 /// Checks one model, leaves its export in `exports`, and says how it did.
 fn check(path: &Path, exports: &Path) -> Outcome<String> {
     let case = Case::beside(path)?;
@@ -90,9 +102,11 @@ fn check(path: &Path, exports: &Path) -> Outcome<String> {
     if model.architecture().input() != case.shape {
         return Err(format!("it takes {} images", model.architecture().input()).into());
     }
-    let names: Vec<_> = model.architecture().layers().iter().map(|layer| &*layer.name).collect();
-    if case.layers.is_some_and(|layers| layers != names.join(" ")) {
-        return Err(format!("the layers are {}", names.join(" ")).into());
+    if let Some(expected) = case.layers {
+        let layers = folded_layers(&model)?;
+        if layers != expected {
+            return Err(format!("the layers are {layers}").into());
+        }
     }
     let [logits, gradient] = run(&kernels(), &model, &case.images)?;
     let expected = case.gradient.unwrap_or_else(|| reference(&model, &case.images)[1].clone());

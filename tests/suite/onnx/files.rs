@@ -74,7 +74,7 @@ fn an_imported_model_stays_imported_in_gibbons_own_file() -> Outcome {
     let model = Model::load(fixture("onnx/moves.onnx"))?.normalized(&[0.3], &[0.7])?;
     model.save(&path)?;
     assert!(Model::load(&path)? == model && model.is_imported() && model.training.is_none());
-    assert_refused(model.epsilon_or(gibbon::model::Norm::Linf, None), "give --epsilon");
+    assert_refused(model.epsilon_or(gibbon::model::Norm::Linf, None), "give `Budget::epsilon`");
     assert_eq!(model.epsilon_or(gibbon::model::Norm::Linf, Some(0.1))?, 0.1);
     assert_refused(Model::load(fixture("onnx/any-size.onnx")), "takes images of any size");
     Ok(())

@@ -1,7 +1,7 @@
-// Sums the gradients of overlapping patches into the gradient of the image that they came from.
+// col2im: sums the gradients of overlapping patches into the gradient of the image that they came from.
 {% include "schedules/each.wgsl" %}
 {% include "common/convolution.wgsl" %}
-{% include "common/rule.wgsl" %}
+{% include "common/epilogue.wgsl" %}
 {% from "common/readable.wgsl" import readable %}
 
 // [models][capacity][output pixels][groups][weight rows]
@@ -19,5 +19,5 @@ fn work(image: u32, element: u32) {
         // A load that is thrown away costs less than a branch.
         sum += select(Values(), read_patches(start + select(0u, reach.x, present) * GROUP_INPUTS + offset), present);
     }
-    send_back(image, element, sum);
+    emit(image, element, sum);
 }

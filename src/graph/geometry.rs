@@ -7,8 +7,6 @@ use crate::{Result, Shape};
 pub(crate) const LARGEST_TENSOR: usize = 1 << 28;
 /// The longest side of an image or a window, and the largest stride, dilation or padding.
 const LONGEST_SIDE: usize = 1 << 14;
-/// The most taps in a window. Shaders loop over them, and lavapipe ends loops at 65,535 turns.
-const MOST_TAPS: usize = 1 << 15;
 
 /// A window that slides over an image. Pairs are `[down, across]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,12 +27,12 @@ impl Window {
         Self { size: [size; 2], stride: [1; 2], dilation: [1; 2], padding: [0; 4] }
     }
 
-    /// The same window with this stride both ways.
+    /// This window with this stride both ways.
     pub const fn with_stride(self, stride: usize) -> Self {
         Self { stride: [stride; 2], ..self }
     }
 
-    /// The same window with this padding on every side.
+    /// This window with this padding on every side.
     pub const fn with_padding(self, padding: usize) -> Self {
         Self { padding: [padding; 4], ..self }
     }
@@ -50,7 +48,7 @@ impl Window {
     }
 
     /// Pads the bottom and the right, so that a last window that starts in the image may hang over.
-    pub(super) fn with_overhang(mut self, input: Shape) -> Result<Self> {
+    pub(crate) fn with_overhang(mut self, input: Shape) -> Result<Self> {
         self.check_sides(input)?;
         for (axis, side) in [(0, input.height), (1, input.width)] {
             let (end, stride) = (self.padding[axis] + side, self.stride[axis]);
@@ -65,7 +63,7 @@ impl Window {
     }
 
     /// Drops the padding at the bottom and the right that no window reaches.
-    pub(super) fn trimmed(mut self, input: Shape) -> Self {
+    pub(crate) fn trimmed(mut self, input: Shape) -> Self {
         for (axis, side) in [(0, input.height), (1, input.width)] {
             let end = (self.positions(axis, side) - 1) * self.stride[axis] + self.span(axis);
             self.padding[axis + 2] = end.saturating_sub(self.padding[axis] + side);
@@ -114,17 +112,6 @@ impl Window {
             Mismatch,
             "sizes, strides and dilations must lie between 1 and {LONGEST_SIDE}, \
              but the input is {input} and the window is {self:?}"
-        );
-        Ok(())
-    }
-
-    /// Refuses a window that one shader can't loop over.
-    pub(crate) fn check_taps(self) -> Result<()> {
-        let [height, width] = self.size;
-        ensure!(
-            self.taps() <= MOST_TAPS,
-            Mismatch,
-            "a {height}×{width} window has more than {MOST_TAPS} taps: use a smaller one, or one for each axis"
         );
         Ok(())
     }
@@ -219,7 +206,6 @@ impl Convolution {
     /// Refuses sizes that make no sense.
     pub fn check(&self) -> Result<()> {
         self.window.check(self.input, self.out_channels)?;
-        self.window.check_taps()?;
         let (inputs, outputs, groups) = (self.input.channels, self.out_channels, self.groups);
         ensure!(
             inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups),
@@ -256,8 +242,8 @@ impl Pooling {
         self.window.output(self.input, self.input.channels)
     }
 
-    /// The same pool as one along the rows and then one down the columns. A maximum keeps its
-    /// winner, and a mean its divisor.
+    /// This pool as one along the rows and then one down the columns. A maximum keeps its
+    /// argmax, and a mean its divisor.
     pub(crate) fn by_axis(&self) -> [Self; 2] {
         let along = |axis: usize| {
             let own = |pair: [usize; 2]| [0, 1].map(|it| if it == axis { pair[it] } else { 1 });

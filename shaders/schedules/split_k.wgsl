@@ -1,5 +1,5 @@
-// Adds the parts of a split product, in a fixed order, and stores the result. HELPERS invocations
-// share each block, since a small result with hundreds of parts would leave a GPU idle.
+// Adds the splits of a product's sum, in a fixed order, and stores the result. HELPERS invocations
+// share each block, since a small result with hundreds of splits would leave a GPU idle.
 
 const BLOCKS = INVOCATIONS / HELPERS;
 
@@ -17,9 +17,9 @@ fn main({{ builtins }}) {
 
     var sums = mat4x4f();
     if group < GROUPS {
-        for (var part = helper; part < args.parts; part += HELPERS) {
+        for (var split = helper; split < args.splits; split += HELPERS) {
 {% for i in range(4) %}
-            sums[{{ i }}] += partial_sums[partial_index(part, block, {{ i }}u)];
+            sums[{{ i }}] += partial_sums[partial_index(split, block, {{ i }}u)];
 {% endfor %}
         }
     }

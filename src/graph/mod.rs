@@ -1,0 +1,211 @@
+//! A network as a graph of operations on typed values, with its gradients and its rewrites.
+//!
+//! Nothing here knows a device. A value is described for one image of one model: the axes that count
+//! models and images are added when the graph is lowered to a plan.
+
+mod expr;
+mod gather;
+mod geometry;
+mod gradient;
+mod op;
+mod parameter;
+pub(crate) mod rewrite;
+mod types;
+
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut};
+
+pub use expr::{Expr, Function};
+pub(crate) use gather::Border;
+pub use gather::{Axis, Gather};
+pub(crate) use geometry::LARGEST_TENSOR;
+pub use geometry::{Averaging, Convolution, Pooling, Window};
+pub use gradient::Wanted;
+pub use op::{Op, Port};
+pub use parameter::{Block, Parameter, Role};
+pub use rewrite::Rewrite;
+pub use types::{Number, Scope, Type};
+
+/// The result of one node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Value(usize);
+
+impl Value {
+    /// Its node's place in the graph.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// When a node runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Phase {
+    /// On the way from the images to the logits.
+    Forward,
+    /// On the way back from the logits' gradient.
+    Backward,
+}
+
+/// An operation on earlier values.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    /// The layer that it computes, or computes a gradient for.
+    pub layer: String,
+    /// What it computes.
+    pub op: Op,
+    /// What it reads.
+    pub inputs: Vec<Value>,
+    /// The type of its result.
+    pub result: Type,
+    /// When it runs.
+    pub phase: Phase,
+    /// The earlier node whose kernel computes this one too, if it has no kernel of its own.
+    pub fused_into: Option<Value>,
+}
+
+/// Nodes in the order that they run, the parameters that they read, and the values that they give.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Graph {
+    nodes: Vec<Node>,
+    blocks: Vec<Block>,
+    outputs: BTreeMap<Port, Value>,
+}
+
+impl Graph {
+    /// Each value, with the node that computes it.
+    pub fn nodes(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = (Value, &Node)> + ExactSizeIterator + Clone {
+        self.nodes.iter().enumerate().map(|(index, node)| (Value(index), node))
+    }
+
+    /// Its parameters, in the order of [`Port::Block`].
+    pub fn blocks(&self) -> &[Block] {
+        &self.blocks
+    }
+
+    /// The values that it gives.
+    pub fn outputs(&self) -> &BTreeMap<Port, Value> {
+        &self.outputs
+    }
+
+    /// The geometry of each convolution and dense layer.
+    pub fn products(&self) -> impl Iterator<Item = Convolution> {
+        self.nodes
+            .iter()
+            .filter_map(|node| if let Op::Convolve(it) = node.op { Some(it) } else { None })
+    }
+
+    /// The floating-point operations in those, for one image.
+    pub fn flops(&self) -> u64 {
+        self.products().map(|geometry| geometry.flops()).sum()
+    }
+
+    /// For each value, the nodes that read it.
+    pub(crate) fn readers(&self) -> Vec<Vec<Value>> {
+        let mut readers = vec![Vec::new(); self.nodes.len()];
+        for (reader, node) in self.nodes() {
+            node.inputs.iter().for_each(|input| readers[input.0].push(reader));
+        }
+        readers.iter_mut().for_each(Vec::dedup);
+        readers
+    }
+
+    /// The port that gives a value, if any does.
+    pub(crate) fn port_of(&self, value: Value) -> Option<Port> {
+        self.outputs.iter().find(|(_, given)| **given == value).map(|(port, _)| *port)
+    }
+
+    /// The first node of the kernel that computes a value.
+    pub(crate) fn kernel_of(&self, value: Value) -> Value {
+        self[value].fused_into.unwrap_or(value)
+    }
+
+    /// Adds a node to the forward pass.
+    pub(crate) fn push(&mut self, layer: &str, op: Op, inputs: &[Value]) -> Value {
+        let result = op.result(&Vec::from_iter(inputs.iter().map(|&input| &self[input].result)));
+        let layer = layer.to_owned();
+        self.nodes.push(Node {
+            layer,
+            op,
+            inputs: inputs.into(),
+            result,
+            phase: Phase::Forward,
+            fused_into: None,
+        });
+        Value(self.nodes.len() - 1)
+    }
+
+    /// Adds a value that comes from outside.
+    pub(crate) fn input(&mut self, port: Port, result: Type) -> Value {
+        self.push("", Op::Input(port, result), &[])
+    }
+
+    /// Adds a layer's parameters.
+    pub(crate) fn block(&mut self, block: Block) -> Value {
+        let result = Type::of_model(block.size());
+        self.blocks.push(block);
+        self.input(Port::Block(self.blocks.len() - 1), result)
+    }
+
+    pub(crate) fn set_output(&mut self, port: Port, value: Value) {
+        self.outputs.insert(port, value);
+    }
+
+    /// Makes everything that reads or gives `old` take `new` instead.
+    fn replace(&mut self, old: Value, new: Value) {
+        let inputs = self.nodes.iter_mut().flat_map(|node| &mut node.inputs);
+        inputs.chain(self.outputs.values_mut()).filter(|it| **it == old).for_each(|it| *it = new);
+    }
+
+    /// Drops what no output needs, and puts the rest in order: the forward pass first, and each node
+    /// after its inputs. So a rewrite may add nodes at the end, and leave others unread.
+    fn pruned(self) -> Self {
+        let mut needed = vec![false; self.nodes.len()];
+        let mut pending = Vec::from_iter(self.outputs.values().copied());
+        while let Some(value) = pending.pop() {
+            if !std::mem::replace(&mut needed[value.0], true) {
+                pending.extend(&self[value].inputs);
+            }
+        }
+        let mut order: Vec<_> = self.nodes().map(|it| it.0).filter(|it| needed[it.0]).collect();
+        order.sort_by_key(|&value| self[value].phase);
+
+        let mut nodes = Vec::new();
+        let mut moved = BTreeMap::new();
+        order.into_iter().for_each(|value| _ = self.copy_into(&mut nodes, &mut moved, value));
+        let outputs = self.outputs.iter().map(|(&port, value)| (port, moved[value])).collect();
+        Self { nodes, outputs, ..self }
+    }
+
+    fn copy_into(
+        &self,
+        nodes: &mut Vec<Node>,
+        moved: &mut BTreeMap<Value, Value>,
+        value: Value,
+    ) -> Value {
+        if let Some(&copy) = moved.get(&value) {
+            return copy;
+        }
+        let inputs =
+            self[value].inputs.iter().map(|&it| self.copy_into(nodes, moved, it)).collect();
+        let copy = Value(nodes.len());
+        nodes.push(Node { inputs, fused_into: None, ..self[value].clone() });
+        moved.insert(value, copy);
+        copy
+    }
+}
+
+impl Index<Value> for Graph {
+    type Output = Node;
+
+    fn index(&self, value: Value) -> &Node {
+        &self.nodes[value.0]
+    }
+}
+
+impl IndexMut<Value> for Graph {
+    fn index_mut(&mut self, value: Value) -> &mut Node {
+        &mut self.nodes[value.0]
+    }
+}

@@ -1,0 +1,252 @@
+//! What a kernel does with each result on its way to memory. It is a short program, so that an
+//! activation, a residual sum or a gradient's mask costs no dispatch of its own.
+
+use super::{Batch, Clocks, Purpose, width_for};
+use crate::error::ensure;
+use crate::gpu::{Buffer, Dispatch, Record, Setting};
+use crate::graph::{Expr, Function, Number};
+use crate::{Result, Shape};
+
+/// One of an epilogue's values, for the element at hand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Register(usize);
+
+/// Steps that run on each element of a kernel's result.
+#[derive(Clone, Debug, Default)]
+pub struct Epilogue {
+    /// Whether a 2×2 max-pool with stride 2 comes first. Only a convolution with even output sides
+    /// can fuse one.
+    pub pool: bool,
+    /// Decides what dropout drops. Without it, dropout is off.
+    pub clocks: Option<Clocks>,
+    /// What the dispatch's label says of it.
+    pub notes: Vec<String>,
+    pub(super) steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Step {
+    /// The inputs of the expression are registers.
+    Apply(Expr),
+    Access(Buffer, Access),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Access {
+    Load(Number),
+    LoadRepeating,
+    Store(Register, Number),
+    Accumulate(Register),
+    Unpool {
+        gradient: Register,
+        argmax: Register,
+        pooled: Shape,
+    },
+    /// Stores a pooled gradient as it is, with its argmax in its two lowest bits.
+    Tag {
+        gradient: Register,
+        argmax: Register,
+    },
+}
+
+impl Epilogue {
+    /// What the kernel computed, after any pool.
+    pub const RESULT: Register = Register(0);
+    /// For a max-pool, the tap that held the result.
+    pub const ARGMAX: Register = Register(1);
+
+    /// Stores the result as it is.
+    pub fn storing(buffer: &Buffer) -> Self {
+        let mut epilogue = Self::default();
+        epilogue.store(Self::RESULT, buffer, Number::F32);
+        epilogue
+    }
+
+    /// Adds the result to what `buffer` holds.
+    pub fn adding_to(buffer: &Buffer) -> Self {
+        Self {
+            steps: vec![Step::Access(buffer.clone(), Access::Accumulate(Self::RESULT))],
+            ..Self::default()
+        }
+    }
+
+    /// The element at the same place in a buffer that is laid out like the result.
+    pub fn load(&mut self, buffer: &Buffer, number: Number) -> Register {
+        self.access(buffer, Access::Load(number))
+    }
+
+    /// The element of a constant that repeats along each image, such as one for each channel.
+    pub fn load_repeating(&mut self, buffer: &Buffer) -> Register {
+        self.access(buffer, Access::LoadRepeating)
+    }
+
+    /// An expression, with a register for each of its inputs.
+    pub fn apply(&mut self, expr: &Expr, inputs: &[Register]) -> Register {
+        self.push(Step::Apply(expr.renumbered(&|input| inputs[input].0)))
+    }
+
+    /// Stores a register. Any number of them can be.
+    pub fn store(&mut self, register: Register, buffer: &Buffer, number: Number) {
+        self.access(buffer, Access::Store(register, number));
+    }
+
+    /// The backward pass of a 2×2 max-pool, whose output is `pooled`. It stores `gradient` at the
+    /// argmax of each window, and zeros at the other three places.
+    pub fn unpool(&mut self, gradient: Register, argmax: Register, pooled: Shape, buffer: &Buffer) {
+        self.access(buffer, Access::Unpool { gradient, argmax, pooled });
+    }
+
+    pub(super) fn access(&mut self, buffer: &Buffer, access: Access) -> Register {
+        self.push(Step::Access(buffer.clone(), access))
+    }
+
+    fn push(&mut self, step: Step) -> Register {
+        self.steps.push(step);
+        // The first two registers are the kernel's.
+        Register(self.steps.len() + 1)
+    }
+
+    /// How many neighbouring elements it can take together, from a kernel with runs of this length.
+    pub(super) fn width(&self, run: usize) -> usize {
+        let own = self.steps.iter().filter_map(|step| match step {
+            Step::Access(buffer, Access::LoadRepeating) => Some(buffer.size()),
+            Step::Access(_, Access::Unpool { pooled, .. }) => Some(pooled.channels),
+            _ => None,
+        });
+        width_for(&Vec::from_iter(own.chain([run])))
+    }
+
+    /// Binds `common/epilogue.wgsl`, for `size` elements of each image after any pool.
+    pub(super) fn bind(
+        &self,
+        mut dispatch: Dispatch,
+        batch: Batch,
+        size: usize,
+    ) -> Result<Dispatch> {
+        let mut records = Vec::new();
+        let mut drops = false;
+        for (step, register) in self.steps.iter().zip(2..) {
+            let name = format!("buffer{register}");
+            let mut record = match step {
+                Step::Apply(expr) => vec![
+                    ("kind", "apply".into()),
+                    ("text", Setting::Text(self.wgsl(expr, &mut drops)?)),
+                ],
+                Step::Access(buffer, access) => {
+                    dispatch = access.bind(dispatch, &name, buffer, batch, size)?;
+                    [access.record(buffer), vec![("buffer", Setting::Text(name))]].concat()
+                }
+            };
+            record.push(("register", register.into()));
+            records.push(record);
+        }
+        if let Some(clocks) = self.clocks.as_ref().filter(|_| drops) {
+            dispatch = clocks.bind_random(dispatch, batch);
+        }
+        let dispatch =
+            self.notes.iter().fold(dispatch, |dispatch, note| dispatch.noting(format!("+ {note}")));
+        Ok(dispatch.constant("RESULT_SIZE", size).flag("drops", drops).list("epilogue", records))
+    }
+
+    /// Calls of `common/functions.wgsl`. `drops` is set if they need random numbers.
+    fn wgsl(&self, expr: &Expr, drops: &mut bool) -> Result<String> {
+        let (function, arguments) = match expr {
+            Expr::Input(register) => return Ok(format!("r{register}")),
+            Expr::Number(number) => return Ok(format!("Values({number:?})")),
+            Expr::Apply(function, arguments) => (*function, arguments),
+        };
+        let arguments =
+            arguments.iter().map(|it| self.wgsl(it, drops)).collect::<Result<Vec<_>>>()?.join(", ");
+        Ok(match function {
+            Function::Dropout { .. } if self.clocks.is_none() => arguments,
+            Function::Dropout { rate, layer } => {
+                ensure!(
+                    (0.0..1.0).contains(&rate),
+                    Setting,
+                    "the dropout rate {rate} is outside [0, 1)"
+                );
+                *drops = true;
+                let draws = format!("random({}u, image, element)", Purpose::Dropout(layer).code());
+                format!("Dropout({arguments}, {draws}, {rate:?}, {:?})", 1.0 / (1.0 - rate))
+            }
+            // The shader's functions have the names of the variants.
+            _ => format!("{function:?}({arguments})"),
+        })
+    }
+
+    pub(super) fn refuse_pool(&self) -> Result<()> {
+        ensure!(!self.pool, Mismatch, "only a convolution can fuse a pool");
+        Ok(())
+    }
+}
+
+impl Access {
+    fn bind(
+        self,
+        dispatch: Dispatch,
+        name: &str,
+        buffer: &Buffer,
+        batch: Batch,
+        size: usize,
+    ) -> Result<Dispatch> {
+        Ok(match self {
+            Self::Load(number) => {
+                dispatch.reads(name, buffer, batch.span(checked(number)?.words(size)))
+            }
+            Self::LoadRepeating => dispatch.reads(name, buffer, buffer.size()),
+            Self::Store(_, number) => {
+                dispatch.writes(name, buffer, batch.span(checked(number)?.words(size)))
+            }
+            Self::Accumulate(_) | Self::Tag { .. } => {
+                dispatch.writes(name, buffer, batch.span(size))
+            }
+            Self::Unpool { pooled, .. } => {
+                ensure!(
+                    pooled.size() == size,
+                    Mismatch,
+                    "{size} gradients don't fit a pool's {pooled} output"
+                );
+                dispatch.writes(name, buffer, batch.span(4 * size))
+            }
+        })
+    }
+
+    fn record(self, buffer: &Buffer) -> Record {
+        let (kind, numbers) = match self {
+            Self::Load(number) => ("load", vec![("bits", bits(number))]),
+            Self::LoadRepeating => ("load repeating", vec![("period", buffer.size())]),
+            Self::Store(from, number) => {
+                ("store", vec![("source", from.0), ("bits", bits(number))])
+            }
+            Self::Accumulate(from) => ("accumulate", vec![("source", from.0)]),
+            Self::Unpool { gradient, argmax, pooled } => (
+                "unpool",
+                vec![
+                    ("source", gradient.0),
+                    ("argmax", argmax.0),
+                    ("channels", pooled.channels),
+                    ("columns", pooled.width),
+                ],
+            ),
+            Self::Tag { gradient, argmax } => {
+                ("tag", vec![("source", gradient.0), ("argmax", argmax.0)])
+            }
+        };
+        numbers
+            .into_iter()
+            .map(|(name, number)| (name, number.into()))
+            .chain([("kind", kind.into())])
+            .collect()
+    }
+}
+
+/// For `common/bits.wgsl`, where floats have none.
+pub(super) fn bits(number: Number) -> usize {
+    if let Number::Bits(bits) = number { bits } else { 0 }
+}
+
+pub(super) fn checked(number: Number) -> Result<Number> {
+    let packs = matches!(number, Number::F32 | Number::Bits(1 | 2 | 4 | 8 | 32));
+    ensure!(packs, Mismatch, "whole numbers have 1, 2, 4, 8 or 32 bits, not {}", bits(number));
+    Ok(number)
+}

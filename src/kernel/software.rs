@@ -1,0 +1,101 @@
+//! What only software adapters need: a limit on loops, masks in whole bytes, copies of the weights in
+//! textures, and backward passes that visit only a pool's winners.
+
+use super::epilogue::Access;
+use super::product::{Product, Store, View};
+use super::{Batch, Epilogue, Kernels, Register, Schedule};
+use crate::Result;
+use crate::error::ensure;
+use crate::gpu::{Buffer, KeptMirrors, Plan};
+use crate::graph::{Convolution, Graph, Pooling, Window, rewrite};
+
+/// Debian 12's lavapipe silently ends an invocation's loops after 65,535 turns in all.
+const MOST_TURNS: usize = 65_000;
+
+impl Kernels {
+    /// The most turns that all of one invocation's loops may take.
+    pub(super) fn longest_loop(&self) -> usize {
+        if self.gpu.adapter().software { MOST_TURNS } else { usize::MAX }
+    }
+
+    /// Refuses `count` `things`, if an invocation can't loop over them `times` times.
+    pub(super) fn check_loop(&self, count: usize, times: usize, things: &str) -> Result<()> {
+        let most = self.longest_loop() / times;
+        ensure!(
+            count <= most,
+            Limit,
+            "a software adapter takes up to {most} {things}, not {count}: use fewer, or a GPU"
+        );
+        Ok(())
+    }
+
+    /// The graph with its masks stored as suits the schedule. Packing bits takes atomics, which a CPU
+    /// runs one lane at a time.
+    pub(crate) fn with_suitable_masks(&self, graph: Graph) -> Graph {
+        if let Schedule::Subgroup { .. } = self.schedule {
+            rewrite::in_whole_bytes(graph)
+        } else {
+            graph
+        }
+    }
+
+    /// These kernels, for products whose parameters never change. A schedule that reads those through
+    /// textures then copies them into `kept` once, and not before every dispatch.
+    pub(crate) fn with_fixed_parameters(&self, kept: Option<&KeptMirrors>) -> Self {
+        Self { kept_parameters: kept.cloned(), ..self.clone() }
+    }
+
+    /// Whether this convolution, with a 2×2 max-pool after it, has backward passes that visit only the
+    /// pool's winners. They take their gradient from [`Epilogue::tag`], and do a third of the work.
+    pub(crate) fn visits_winners(&self, geometry: &Convolution) -> bool {
+        let Window { stride, dilation, .. } = geometry.window;
+        let suits = matches!(self.schedule(), Schedule::Subgroup { shuffles: true, .. })
+            && [stride, dilation] == [[1, 1]; 2];
+        suits && Pooling::halving(geometry.output()).halves_exactly()
+    }
+
+    /// [`Kernels::input_gradient`] from a tagged gradient.
+    pub(crate) fn winners_input_gradient(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        tagged: &Buffer,
+        parameters: &Buffer,
+        epilogue: Epilogue,
+    ) -> Result<Plan> {
+        self.product(Product::new(
+            View::WinnersInputGradient,
+            geometry,
+            batch,
+            [tagged, parameters],
+            Store::Epilogue(epilogue),
+        )?)
+    }
+
+    /// [`Kernels::weight_gradient`] from a tagged gradient.
+    pub(crate) fn winners_weight_gradient(
+        &self,
+        geometry: &Convolution,
+        batch: Batch,
+        input: &Buffer,
+        tagged: &Buffer,
+        parameter_gradient: &Buffer,
+    ) -> Result<Plan> {
+        let store = Store::Parameters(parameter_gradient.clone());
+        self.product(Product::new(
+            View::WinnersWeightGradient,
+            geometry,
+            batch,
+            [tagged, input],
+            store,
+        )?)
+    }
+}
+
+impl Epilogue {
+    /// Like [`Epilogue::unpool`], but the gradient stays pooled, and each value carries its argmax in
+    /// its two lowest bits.
+    pub(crate) fn tag(&mut self, gradient: Register, argmax: Register, buffer: &Buffer) {
+        self.access(buffer, Access::Tag { gradient, argmax });
+    }
+}

@@ -1,0 +1,288 @@
+//! From a graph to a plan: a kernel for each node that isn't fused, and a virtual buffer for each value
+//! that passes between kernels.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::gpu::{Buffer, Gpu, Plan};
+use crate::graph::{Expr, Graph, Node, Number, Op, Phase, Port, Scope, Value};
+use crate::kernel::{Batch, Clocks, Epilogue, Kernels, Register};
+use crate::{Error, Result};
+
+/// A graph, with the buffers that its plans have in common.
+pub struct Lowering {
+    graph: Arc<Graph>,
+    /// Each kernel's nodes, by the first of them.
+    kernels: BTreeMap<Value, Vec<Value>>,
+    /// The values that a kernel must store, since the caller or another kernel reads them.
+    stored: BTreeSet<Value>,
+    /// The constants, and what the forward pass stores. A backward plan finds them here.
+    buffers: BTreeMap<Value, Buffer>,
+}
+
+/// One phase of a graph, on some images.
+pub struct Request<'a> {
+    pub kernels: &'a Kernels,
+    pub phase: Phase,
+    /// A buffer for each input, and for each output that is wanted.
+    pub ports: &'a BTreeMap<Port, Buffer>,
+    pub batch: Batch,
+    /// The part of `batch` that is new. The rest has been through this phase earlier in the plan,
+    /// with dropout off, so the kernels before the first dropout leave it out.
+    pub fresh: Batch,
+    /// They decide what dropout drops. Without them it is off.
+    pub clocks: Option<&'a Clocks>,
+}
+
+impl Lowering {
+    /// For buffers that are laid out as `whole` says.
+    pub fn new(gpu: &Gpu, graph: Arc<Graph>, whole: Batch) -> Result<Self> {
+        let mut kernels = BTreeMap::<_, Vec<_>>::new();
+        let mut stored = BTreeSet::from_iter(graph.outputs().values().copied());
+        for (value, node) in graph.nodes().filter(|(_, node)| node.op.is_computed()) {
+            let kernel = graph.kernel_of(value);
+            kernels.entry(kernel).or_default().push(value);
+            stored.extend(node.inputs.iter().filter(|&&input| graph.kernel_of(input) != kernel));
+        }
+        let mut buffers = BTreeMap::new();
+        for &value in stored.iter().filter(|&&value| graph[value].phase == Phase::Forward) {
+            let buffer = match &graph[value].op {
+                Op::Input(..) => continue,
+                Op::Constant(values) => gpu.constant(values)?,
+                _ => gpu.scratch(words(&graph[value], whole))?,
+            };
+            buffers.insert(value, buffer);
+        }
+        Ok(Self { graph, kernels, stored, buffers })
+    }
+
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    pub fn plan(&self, request: &Request) -> Result<Plan> {
+        let graph = &*self.graph;
+        let mut planner =
+            Planner { graph, request, buffers: self.buffers.clone(), tagged: BTreeSet::new() };
+        for (value, node) in graph.nodes() {
+            let port =
+                if let Op::Input(port, _) = node.op { Some(port) } else { graph.port_of(value) };
+            planner.buffers.extend(
+                port.and_then(|port| request.ports.get(&port)).map(|it| (value, it.clone())),
+            );
+        }
+
+        let mut plan = Plan::new(request.kernels.gpu());
+        let mut batch = request.fresh;
+        for nodes in self.due(request) {
+            if request.clocks.is_some() && nodes.iter().any(|&value| graph[value].op.is_dropout()) {
+                batch = request.batch;
+            }
+            plan.append(planner.kernel(nodes, &self.stored, batch)?.named(&graph[nodes[0]].layer));
+        }
+        Ok(plan)
+    }
+
+    /// The kernels to run: all of the forward pass, or those of the backward pass that the wanted
+    /// outputs need.
+    fn due(&self, request: &Request) -> Vec<&[Value]> {
+        let graph = &self.graph;
+        let wanted = graph.outputs().iter().filter(|(port, _)| request.ports.contains_key(port));
+        let mut needed: BTreeSet<_> = wanted.map(|(_, &value)| graph.kernel_of(value)).collect();
+        let mut due = Vec::new();
+        for (kernel, nodes) in
+            self.kernels.iter().rev().filter(|(kernel, _)| graph[**kernel].phase == request.phase)
+        {
+            if request.phase == Phase::Forward || needed.contains(kernel) {
+                needed.extend(
+                    nodes.iter().flat_map(|&it| &graph[it].inputs).map(|&it| graph.kernel_of(it)),
+                );
+                due.push(&nodes[..]);
+            }
+        }
+        due.reverse();
+        due
+    }
+}
+
+/// The size of a buffer for a node's result.
+pub fn words(node: &Node, whole: Batch) -> usize {
+    let each = node.result.number.words(node.result.size());
+    match node.result.scope {
+        Scope::Image => whole.values(each),
+        Scope::Model => whole.models() * each,
+        Scope::Graph => each,
+    }
+}
+
+/// One plan in the making.
+struct Planner<'a> {
+    graph: &'a Graph,
+    request: &'a Request<'a>,
+    buffers: BTreeMap<Value, Buffer>,
+    /// The unpooled gradients that are stored pooled instead, for kernels that visit only the winners.
+    tagged: BTreeSet<Value>,
+}
+
+impl Planner<'_> {
+    /// The kernel for the first of `nodes`, with the others in its epilogue.
+    fn kernel(&mut self, nodes: &[Value], stored: &BTreeSet<Value>, batch: Batch) -> Result<Plan> {
+        let epilogue = self.epilogue(nodes, stored)?;
+        let kernels = self.request.kernels;
+        let node = &self.graph[nodes[0]];
+        let input = |place: usize| self.buffer(node.inputs[place]);
+        let is_tagged = |place: usize| self.tagged.contains(&node.inputs[place]);
+        match &node.op {
+            Op::Convolve(it) => kernels.convolve(it, batch, input(0)?, input(1)?, epilogue),
+            Op::InputGradient(it) if is_tagged(0) => {
+                kernels.winners_input_gradient(it, batch, input(0)?, input(1)?, epilogue)
+            }
+            Op::InputGradient(it) => {
+                kernels.input_gradient(it, batch, input(0)?, input(1)?, epilogue)
+            }
+            Op::WeightGradient(it) if is_tagged(1) => kernels.winners_weight_gradient(
+                it,
+                batch,
+                input(0)?,
+                input(1)?,
+                self.buffer(nodes[0])?,
+            ),
+            Op::WeightGradient(it) => {
+                kernels.weight_gradient(it, batch, input(0)?, input(1)?, self.buffer(nodes[0])?)
+            }
+            Op::MaxPool(it) | Op::Argmax(it) => kernels.max_pool(it, batch, input(0)?, epilogue),
+            Op::Unpool(it) => {
+                let argmax = (input(1)?, self.graph[node.inputs[1]].result.number);
+                kernels.max_pool_gradient(it, batch, input(0)?, argmax, epilogue)
+            }
+            Op::AveragePool(it) => kernels.average_pool(it, batch, input(0)?, epilogue),
+            Op::AverageUnpool(it) => kernels.average_pool_gradient(it, batch, input(0)?, epilogue),
+            Op::Map(_) => kernels.map(
+                node.result.size(),
+                batch,
+                self.buffer(self.main_input(node))?,
+                epilogue,
+            ),
+            Op::Gather(it) => kernels.gather(it, batch, input(0)?, epilogue),
+            Op::ScatterAdd(it) => kernels.scatter_add(it, batch, input(0)?, epilogue),
+            Op::Input(..) | Op::Constant(_) => Ok(Plan::new(kernels.gpu())),
+        }
+    }
+
+    fn epilogue(&mut self, nodes: &[Value], stored: &BTreeSet<Value>) -> Result<Epilogue> {
+        let graph = self.graph;
+        let mut epilogue = Epilogue::default();
+        epilogue.clocks = self.request.clocks.cloned();
+        let mut registers = BTreeMap::new();
+        if let Op::Map(_) = graph[nodes[0]].op {
+            registers.insert(self.main_input(&graph[nodes[0]]), Epilogue::RESULT);
+        }
+        for &value in nodes {
+            let node = &graph[value];
+            let is_fused = node.fused_into.is_some();
+            let is_off = node.op.is_dropout() && epilogue.clocks.is_none();
+            epilogue.notes.extend((is_fused && !is_off).then(|| note(node)));
+            let register = match &node.op {
+                Op::Map(expr) => {
+                    let inputs = self.load(&mut epilogue, &mut registers, node)?;
+                    epilogue.apply(expr, &inputs)
+                }
+                Op::Unpool(pooling) if is_fused => {
+                    let inputs = self.load(&mut epilogue, &mut registers, node)?;
+                    if self.only_winners_are_read(value) {
+                        self.tagged.insert(value);
+                        epilogue.tag(inputs[0], inputs[1], self.place(value, 4)?);
+                    } else {
+                        epilogue.unpool(
+                            inputs[0],
+                            inputs[1],
+                            pooling.output(),
+                            self.place(value, 1)?,
+                        );
+                    }
+                    continue;
+                }
+                Op::Argmax(_) => Epilogue::ARGMAX,
+                op => {
+                    epilogue.pool |= is_fused && matches!(op, Op::MaxPool(_));
+                    Epilogue::RESULT
+                }
+            };
+            registers.insert(value, register);
+            if stored.contains(&value) {
+                epilogue.store(register, self.place(value, 1)?, node.result.number);
+            }
+        }
+        Ok(epilogue)
+    }
+
+    /// A register for each of a node's inputs. Those that the epilogue doesn't hold yet, it loads.
+    fn load(
+        &self,
+        epilogue: &mut Epilogue,
+        registers: &mut BTreeMap<Value, Register>,
+        node: &Node,
+    ) -> Result<Vec<Register>> {
+        for &input in &node.inputs {
+            if !registers.contains_key(&input) {
+                let result = &self.graph[input].result;
+                let register = match result.scope {
+                    Scope::Graph => epilogue.load_repeating(self.buffer(input)?),
+                    Scope::Image | Scope::Model => {
+                        epilogue.load(self.buffer(input)?, result.number)
+                    }
+                };
+                registers.insert(input, register);
+            }
+        }
+        Ok(node.inputs.iter().map(|input| registers[input]).collect())
+    }
+
+    /// The input that a map's own kernel reads. Its epilogue loads any others.
+    fn main_input(&self, node: &Node) -> Value {
+        let is_plain = |input: &&Value| {
+            let result = &self.graph[**input].result;
+            (result.number, result.scope) == (Number::F32, Scope::Image)
+        };
+        *node.inputs.iter().find(is_plain).unwrap_or(&node.inputs[0])
+    }
+
+    /// Whether an unpooled gradient goes only to kernels that can take it pooled and tagged.
+    fn only_winners_are_read(&self, gradient: Value) -> bool {
+        let mut readers = self.graph.nodes().filter(|(_, node)| node.inputs.contains(&gradient));
+        self.graph.port_of(gradient).is_none()
+            && readers.all(|(_, node)| match &node.op {
+                Op::InputGradient(it) | Op::WeightGradient(it) => {
+                    self.request.kernels.visits_winners(it)
+                }
+                _ => false,
+            })
+    }
+
+    /// Where a value is to be stored. If it has no buffer yet, it gets a virtual one that is smaller
+    /// than the value by this factor.
+    fn place(&mut self, value: Value, factor: usize) -> Result<&Buffer> {
+        if !self.buffers.contains_key(&value) {
+            let size = words(&self.graph[value], self.request.batch) / factor;
+            self.buffers.insert(value, self.request.kernels.gpu().scratch(size)?);
+        }
+        self.buffer(value)
+    }
+
+    fn buffer(&self, value: Value) -> Result<&Buffer> {
+        let missing =
+            || Error::Mismatch(format!("no buffer was given for {:?}", self.graph[value].op));
+        self.buffers.get(&value).ok_or_else(missing)
+    }
+}
+
+/// What a dispatch's label calls a fused node.
+fn note(node: &Node) -> String {
+    match (&node.op, node.phase) {
+        (Op::Argmax(_), _) => "argmax".into(),
+        _ if node.result.number != Number::F32 => "mask".into(),
+        (_, Phase::Forward) => node.layer.clone(),
+        (Op::Map(expr), Phase::Backward) if *expr == Expr::sum() => "sum".into(),
+        (_, Phase::Backward) => format!("{} gradient", node.layer),
+    }
+}
