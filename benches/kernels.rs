@@ -11,18 +11,21 @@ use gibbon::kernel::Kernels;
 fn main() -> gibbon::Result<()> {
     // SAFETY: no other thread exists yet.
     unsafe { gibbon::gpu::prepare_environment() };
-    let (kernels, budget) = (Kernels::new(&Gpu::new()?), Duration::from_secs(1));
+    let kernels = Kernels::new(&Gpu::new()?);
+    let budget = Duration::from_secs(1);
     println!("{}", kernels.gpu().adapter());
     for case in cases::timed() {
         let time = case.time(&kernels, budget)?;
         let rate = time.gflops.map_or(String::new(), |rate| format!("{rate:.1} GFLOP/s"));
-        let (milliseconds, ratio) = (1e3 * time.seconds, time.reference_seconds / time.seconds);
+        let milliseconds = 1e3 * time.seconds;
+        let ratio = time.reference_seconds / time.seconds;
         println!("{:28}{milliseconds:12.4} ms {rate:>16} {ratio:9.1}× a plain f64 loop", case.name);
     }
     let subject = Subject::new("paper", &Dataset::sample(Split::Train)?)?;
     for workload in WORKLOADS {
         let time = workload.time(&workload.checked_plan(&kernels, &subject)?, budget)?;
-        let (milliseconds, rate) = (1e3 * time.seconds, time.images_per_second);
+        let milliseconds = 1e3 * time.seconds;
+        let rate = time.images_per_second;
         println!("{:28}{milliseconds:12.4} ms {rate:15.0} images/s", workload.name());
     }
     Ok(())

@@ -8,8 +8,8 @@ use gibbon::{gpu::Gpu, kernel::Kernels, network::Network, train::train};
 
 fn main() -> gibbon::Result<()> {
     let kernels = Kernels::new(&Gpu::new()?);
-    let (data, digits) =
-        (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?.first(100)?);
+    let data = Dataset::sample(Split::Train)?;
+    let digits = Dataset::sample(Split::Test)?.first(100)?;
 
     // `Model::load("model.onnx")` takes your own model instead.
     let architecture = Architecture::new(&Description::open("mlp")?, data.shape(), 10)?;
@@ -23,7 +23,8 @@ fn main() -> gibbon::Result<()> {
         let crafted = craft(&network, &digits, &recipe, &mut |_| {})?;
         // An attack never grades itself: a fresh forward pass does.
         let results = outcomes(&network, &digits, &crafted, &mut |_| {})?;
-        let (rate, size) = (success_rate(&results), median(results.iter().map(|it| it.norms.l2)));
+        let rate = success_rate(&results);
+        let size = median(results.iter().map(|it| it.norms.l2));
         println!("{}: success rate {rate:.2?}, median L2 {size:.2?}", attack.name());
         assert!(rate > Some(0.95));
     }

@@ -8,7 +8,8 @@ use gibbon::{gpu::Gpu, kernel::Kernels, network::Network, train::train};
 
 fn main() -> gibbon::Result<()> {
     let kernels = Kernels::new(&Gpu::new()?);
-    let (data, digit) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?.first(1)?);
+    let data = Dataset::sample(Split::Train)?;
+    let digit = Dataset::sample(Split::Test)?.first(1)?;
     let architecture = Architecture::new(&Description::open("mlp")?, data.shape(), 10)?;
     let training =
         Training { method: Method::Standard, learning_rate: 1e-3, ..Training::default() };

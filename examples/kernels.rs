@@ -16,10 +16,13 @@ fn on_slices() -> gibbon::Result<()> {
     let run = kernels.on_slices();
     let convolution = Convolution::new(Shape::new(3, 8, 8), 4, Window::square(3).with_padding(1));
     let pooling = Pooling::halving(convolution.output());
-    let (features, classes, labels) = (pooling.output().size(), 5, [3, 1]);
+    let features = pooling.output().size();
+    let classes = 5;
+    let labels = [3, 1];
 
     let images = wave(labels.len() * convolution.input.size());
-    let (mut filters, mut matrix) = (wave(convolution.parameter_count()), wave(features * classes));
+    let mut filters = wave(convolution.parameter_count());
+    let mut matrix = wave(features * classes);
     for step in 1..=3 {
         let maps = run.convolve(&convolution, &images, &filters)?;
         let (pooled, winners) = run.max_pool(&pooling, &maps)?;
@@ -53,7 +56,8 @@ fn on_your_own_device() -> Result<(), Box<dyn std::error::Error>> {
         device.create_buffer_init(&BufferInitDescriptor { label: None, contents, usage }).into()
     };
     // Two rows of weights, and then the bias.
-    let (input, parameters) = (buffer(&[1.0, 2.0]), buffer(&[1.0, -1.0, 3.0, -1.0, 0.5, 0.5]));
+    let input = buffer(&[1.0, 2.0]);
+    let parameters = buffer(&[1.0, -1.0, 3.0, -1.0, 0.5, 0.5]);
     let output = Output {
         rule: Rule { relu: true, ..Rule::default() },
         ..Output::plain(&buffer(&[0.0; 2]))

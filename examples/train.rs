@@ -8,11 +8,13 @@ use gibbon::{Progress, gpu::Gpu, kernel::Kernels, network::Network, train::train
 fn main() -> gibbon::Result<()> {
     let kernels = Kernels::new(&Gpu::new()?);
     // `Dataset::open` takes your own files, and `Description::open` your own layers.
-    let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
+    let data = Dataset::sample(Split::Train)?;
+    let test = Dataset::sample(Split::Test)?;
     let architecture =
         Architecture::new(&Description::open("mlp")?, data.shape(), data.classes()?)?;
 
-    let (method, epsilon) = (Method::Pgd, 0.1);
+    let method = Method::Pgd;
+    let epsilon = 0.1;
     let training =
         Training { method, epsilon, epochs: 3, learning_rate: 3e-3, ..Training::default() };
     let trained = train(&kernels, &architecture, &data, &training, &mut |progress| {

@@ -145,7 +145,8 @@ pub(crate) fn load<T>(path: &Path, decode: impl FnOnce(&[u8]) -> Parsed<T>) -> R
 
 /// A file that doesn't start like safetensors is cut short, so a wrong one is refused quickly.
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    let (mut file, mut bytes) = (File::open(path)?, Vec::new());
+    let mut file = File::open(path)?;
+    let mut bytes = Vec::new();
     file.by_ref().take(LARGEST_JSON).read_to_end(&mut bytes)?;
     if is_safetensors(&bytes) {
         file.take(LARGEST_FILE - LARGEST_JSON).read_to_end(&mut bytes)?;

@@ -1,6 +1,7 @@
 //! From a graph to a plan: a kernel for each node that isn't fused, and a virtual buffer for each value
 //! that passes between kernels.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -224,15 +225,14 @@ impl Planner<'_> {
         node: &Node,
     ) -> Result<Vec<Register>> {
         for &input in &node.inputs {
-            if !registers.contains_key(&input) {
-                let result = &self.graph[input].result;
-                let register = match result.scope {
+            let result = &self.graph[input].result;
+            if let Entry::Vacant(entry) = registers.entry(input) {
+                entry.insert(match result.scope {
                     Scope::Graph => epilogue.load_repeating(self.buffer(input)?),
                     Scope::Image | Scope::Model => {
                         epilogue.load(self.buffer(input)?, result.number)
                     }
-                };
-                registers.insert(input, register);
+                });
             }
         }
         Ok(node.inputs.iter().map(|input| registers[input]).collect())
@@ -262,11 +262,13 @@ impl Planner<'_> {
     /// Where a value is to be stored. If it has no buffer yet, it gets a virtual one that is smaller
     /// than the value by this factor.
     fn place(&mut self, value: Value, factor: usize) -> Result<&Buffer> {
-        if !self.buffers.contains_key(&value) {
-            let size = words(&self.graph[value], self.request.batch) / factor;
-            self.buffers.insert(value, self.request.kernels.gpu().scratch(size)?);
-        }
-        self.buffer(value)
+        Ok(match self.buffers.entry(value) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let size = words(&self.graph[value], self.request.batch) / factor;
+                entry.insert(self.request.kernels.gpu().scratch(size)?)
+            }
+        })
     }
 
     fn buffer(&self, value: Value) -> Result<&Buffer> {

@@ -41,7 +41,8 @@ pub fn above_chance(accuracy: f64, classes: usize) -> f64 {
 
 /// Wilson's bound on a share: the upper one for a positive `z`, the lower for a negative.
 pub fn wilson(count: usize, total: usize, z: f64) -> f64 {
-    let (count, total) = (count as f64, total.max(1) as f64);
+    let count = count as f64;
+    let total = total.max(1) as f64;
     let spread = z * (count * (total - count) / total + z * z / 4.0).sqrt();
     ((count + z * z / 2.0 + spread) / (total + z * z)).clamp(0.0, 1.0)
 }

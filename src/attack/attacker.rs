@@ -52,7 +52,8 @@ pub(crate) fn craft_at(
     recipe.check()?;
     data.check_shape(architecture.input())?;
     data.check_labels(architecture.classes())?;
-    let (total, labels) = (data.count(), data.labels()?);
+    let total = data.count();
+    let labels = data.labels()?;
     let targets = recipe
         .effective_target()
         .map(|it| it.classes_at(labels, places, architecture.classes(), recipe.seed))
@@ -127,7 +128,8 @@ struct Attacker<'a> {
 
 impl Attacker<'_> {
     fn run(&mut self, observer: Observer) -> Result<()> {
-        let (recipe, capacity) = (self.problem.recipe, self.problem.pass.batch().capacity());
+        let recipe = self.problem.recipe;
+        let capacity = self.problem.pass.batch().capacity();
         if recipe.search.effort().epsilon == Some(0.0) {
             return Ok(());
         }
@@ -177,7 +179,8 @@ impl Attacker<'_> {
     /// Runs the pass's rows, which hold these images. For each, it gives the margin by which the
     /// model is fooled, and the classes other than the image's own, the likeliest first.
     fn consult(&self, images: &[usize]) -> Result<Vec<(f32, Vec<u32>)>> {
-        let (pass, scores) = (&self.problem.pass, self.problem.pass.scores());
+        let pass = &self.problem.pass;
+        let scores = self.problem.pass.scores();
         pass.forward(pass.batch().shortened(images.len()), Mode::Inference)?.run()?;
         let logits = pass.network().gpu().read::<f32>(scores.logits)?;
         let answer = |(&image, logits): (&usize, &[f32])| {
@@ -215,10 +218,8 @@ impl Attacker<'_> {
     ) -> Result<()> {
         let images: Vec<_> = ended.iter().map(|&(row, _)| images[row]).collect();
         let answers = if compared { self.consult(&images)? } else { Vec::new() };
-        let (size, results) = (
-            self.problem.data.shape().size(),
-            self.problem.pass.network().gpu().read::<f32>(&self.problem.pass.images)?,
-        );
+        let size = self.problem.data.shape().size();
+        let results = self.problem.pass.network().gpu().read::<f32>(&self.problem.pass.images)?;
         for (row, (&image, result)) in images.iter().zip(results.chunks(size)).enumerate() {
             let margin = answers.get(row).map_or(f32::MAX, |(margin, _)| *margin);
             if margin > self.found.margins[image] {

@@ -108,7 +108,8 @@ struct Term {
 impl Term {
     /// From a pass's images to their gradient.
     fn plan(&self, pass: &Pass, batch: Batch) -> Result<Plan> {
-        let (network, mode) = (pass.network(), Mode::Inference);
+        let network = pass.network();
+        let mode = Mode::Inference;
         let weights = network.gpu().constant(&vec![self.weight; batch.values(1)])?;
         Ok(pass
             .forward(batch, mode)?
@@ -134,8 +135,9 @@ pub(super) struct Descent<'a> {
 
 impl<'a> Descent<'a> {
     pub fn new(settings: &Lbfgs, pass: &'a Pass, terms: Terms, targets: &[u32]) -> Result<Self> {
-        let (network, gpu, capacity) =
-            (pass.network(), pass.network().gpu(), pass.batch().capacity());
+        let network = pass.network();
+        let gpu = pass.network().gpu();
+        let capacity = pass.batch().capacity();
         let (aim, loss, weight, lambda) = match settings.goal {
             Goal::Lambda(lambda) => (Aim::Lambda, Loss::CrossEntropy, 1.0, lambda),
             Goal::Confidence(wanted) => (
@@ -149,7 +151,8 @@ impl<'a> Descent<'a> {
             }
         };
         let term = Term { loss, weight, losses: gpu.zeros(capacity)? };
-        let (mut losses, mut accomplice) = (vec![term.losses.clone()], None);
+        let mut losses = vec![term.losses.clone()];
+        let mut accomplice = None;
         if let Some(Accomplice { network: other, squeezer, confidence }) =
             settings.accomplice.as_deref()
         {
@@ -169,7 +172,8 @@ impl<'a> Descent<'a> {
 impl Turns for Descent<'_> {
     fn plan(&self, batch: Batch) -> Result<Plan> {
         let pass = self.pass;
-        let (kernels, shape) = (pass.network().kernels(), pass.network().architecture().input());
+        let kernels = pass.network().kernels();
+        let shape = pass.network().architecture().input();
         let mut plan = self.term.plan(pass, batch)?;
         if let Some((other, term, squeezer)) = &self.accomplice {
             let (there, back) = match *squeezer {

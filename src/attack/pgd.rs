@@ -117,7 +117,8 @@ impl PgdAttack<'_> {
 
     /// Moves `batch` up the gradient of `loss` on `probe`, and projects it back into the ball.
     fn step(&self, batch: Batch, probe: Batch, loss: Plan) -> Result<Plan> {
-        let (pass, mode) = (self.pass, Mode::Search);
+        let pass = self.pass;
+        let mode = Mode::Search;
         let ascent = Ascent {
             gradient: &pass.image_gradient,
             gradient_first: probe.first(),

@@ -34,7 +34,8 @@ impl Region {
             );
         }
         let contains = |pixel: usize| {
-            let (row, column) = (pixel / width, pixel % width);
+            let row = pixel / width;
+            let column = pixel % width;
             match self {
                 Self::Frame(size) => {
                     let depth = row.min(column).min(height - 1 - row).min(width - 1 - column);

@@ -71,8 +71,11 @@ impl Problem<'_> {
     ) -> Result<Vec<(usize, Status)>> {
         let Self { pass, recipe, targeted, .. } = self;
         let clocks = &self.clocks(round, images)?;
-        let (kernels, gpu) = (pass.network().kernels(), pass.network().gpu());
-        let (batch, search, targeted) = (self.load(images)?, &round.search, *targeted);
+        let kernels = pass.network().kernels();
+        let gpu = pass.network().gpu();
+        let batch = self.load(images)?;
+        let search = &round.search;
+        let targeted = *targeted;
         let radius = search.effort().epsilon;
         let radii = gpu.upload(&[radius.unwrap_or(0.0)])?;
         let ball = Ball {
@@ -103,8 +106,8 @@ impl Problem<'_> {
             Search::Pgd(pgd, epsilon) => {
                 let pgd =
                     Pgd { stop_when_fooled: pgd.stop_when_fooled && !recipe.goes_on(), ..*pgd };
-                let (step_sizes, margins) =
-                    (&gpu.upload(&[pgd.step_size(*epsilon)])?, &gpu.zeros(batch.capacity())?);
+                let step_sizes = &gpu.upload(&[pgd.step_size(*epsilon)])?;
+                let margins = &gpu.zeros(batch.capacity())?;
                 return run(&PgdAttack { pass, pgd, ball, step_sizes, margins, clocks, targeted });
             }
             Search::Lbfgs(lbfgs) => {

@@ -35,7 +35,9 @@ pub(super) fn run(
     report: &mut dyn FnMut(f64),
 ) -> Result<Vec<(usize, Status)>> {
     let mut rows: Vec<_> = (0..batch.images()).map(|row| (row, Status::default())).collect();
-    let (mut active, mut done, mut plan) = (rows.len(), 0, None);
+    let mut active = rows.len();
+    let mut done = 0;
+    let mut plan = None;
     turns.open(batch)?;
     while done < count && active > 0 {
         let current = plan.take().map_or_else(|| turns.plan(batch.shortened(active)), Ok)?;

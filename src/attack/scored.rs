@@ -50,7 +50,8 @@ impl Turns for Scored<'_> {
 
     fn plan(&self, batch: Batch) -> Result<Plan> {
         let Self { pass, searches, mode, targeted, .. } = *self;
-        let (kernels, objectives) = (pass.network().kernels(), self.objectives());
+        let kernels = pass.network().kernels();
+        let objectives = self.objectives();
         let differentiates = !matches!(searches.technique, Technique::Square(_));
         let backward =
             pass.backward(batch, mode, Gradients { images: differentiates, parameters: None })?;

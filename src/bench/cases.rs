@@ -223,8 +223,8 @@ fn steps() -> Vec<Case> {
     let shape = Shape::new(3, 5, 4);
     let usual = Limits { size: 40, norm: Norm::Linf, clip: true, region: false };
     let unclipped = Limits { size: 37, clip: false, ..usual };
-    let (confined, euclidean) =
-        (Limits { region: true, ..usual }, Limits { norm: Norm::L2, ..unclipped });
+    let confined = Limits { region: true, ..usual };
+    let euclidean = Limits { norm: Norm::L2, ..unclipped };
     let confined_euclidean = Limits { norm: Norm::L2, ..confined };
     let noise = |limits, noise, numbered| Step::Noise { limits, noise, numbered };
     let ascend = |limits, stop, descend| Step::Ascend { limits, stop, descend };

@@ -41,7 +41,8 @@ impl Ceiling {
         let gpu = kernels.gpu();
         let side = if gpu.adapter().software { 1024 } else { 4096 };
         let values: Vec<_> = (0..side * side).map(|index| (index % 251) as f32 / 251.0).collect();
-        let (input, output) = (gpu.upload(&values)?, Output::plain(&gpu.zeros(values.len())?));
+        let input = gpu.upload(&values)?;
+        let output = Output::plain(&gpu.zeros(values.len())?);
 
         let plans = [
             multiply_adds(kernels, side * side / 32)?,

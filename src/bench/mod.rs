@@ -84,8 +84,9 @@ impl Case {
         let mut rig = Rig::new(kernels.gpu(), self.batch);
         let plan = self.prepare(kernels, &mut rig)?;
         plan.run()?;
-        let (name, schedule, error) =
-            (self.name.clone(), kernels.schedule().to_string(), rig.error()?);
+        let name = self.name.clone();
+        let schedule = kernels.schedule().to_string();
+        let error = rig.error()?;
         Ok((
             Check { name, schedule, error, passed: error <= tolerance(kernels.schedule()) },
             plan,
@@ -99,7 +100,8 @@ pub fn verify(gpu: &Gpu, observer: Observer) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
     for kernels in Kernels::every_schedule(gpu) {
         let schedule = kernels.schedule();
-        let (task, cases) = (schedule.to_string(), cases::all(&kernels));
+        let task = schedule.to_string();
+        let cases = cases::all(&kernels);
         for (index, case) in cases.iter().enumerate() {
             checks.push(case.check(&kernels)?);
             observer(Progress::Working { task: &task, done: index + 1, total: cases.len() });

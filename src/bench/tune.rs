@@ -44,7 +44,8 @@ pub fn tune(
     observer: Observer,
 ) -> Result<(Vec<Finding>, usize)> {
     let deadline = Instant::now() + budget;
-    let (mut findings, mut skipped) = (BTreeMap::new(), 0);
+    let mut findings = BTreeMap::new();
+    let mut skipped = 0;
     for (done, (subject, workload)) in work.iter().enumerate() {
         observer(Progress::Working { task: "tuning", done, total: work.len() });
         if Instant::now() > deadline {

@@ -22,7 +22,8 @@ pub fn shader_variants(observer: Observer) -> Result<Vec<ShaderSource>> {
         let gpu = Gpu::stand_in(kind);
         let mut plans = Vec::new();
         for kernels in Kernels::every_schedule(&gpu) {
-            let (task, cases) = (kernels.schedule().to_string(), cases::all(&kernels));
+            let task = kernels.schedule().to_string();
+            let cases = cases::all(&kernels);
             for (done, case) in cases.iter().enumerate() {
                 observer(Progress::Working { task: &task, done, total: cases.len() });
                 plans.push(case.prepare(&kernels, &mut Rig::unfilled(&gpu, case.batch))?);

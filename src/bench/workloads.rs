@@ -94,7 +94,8 @@ impl Subject {
 }
 
 fn random_data(shape: Shape) -> Result<Dataset> {
-    let (mut random, count) = (ChaCha8Rng::seed_from_u64(0), 5000);
+    let mut random = ChaCha8Rng::seed_from_u64(0);
+    let count = 5000;
     let pixels = (0..count * shape.size()).map(|_| random.random()).collect();
     Dataset::new(
         shape,
@@ -133,7 +134,8 @@ impl Workload {
     }
 
     fn prepare(&self, kernels: &Kernels, subject: &Subject, check: bool) -> Result<Plan> {
-        let (needed, held) = (self.batch_size, subject.data.count());
+        let needed = self.batch_size;
+        let held = subject.data.count();
         ensure!(
             needed <= held,
             Mismatch,
@@ -161,22 +163,24 @@ impl Workload {
     /// Times the plan from [`Workload::checked_plan`] for about `budget`.
     pub fn time(&self, plan: &Plan, budget: Duration) -> Result<WorkloadTime> {
         let seconds = plan.time(budget)?;
-        let (images_per_second, gflops) =
-            (self.batch_size as f64 / seconds, plan.flops() as f64 / seconds / 1e9);
+        let images_per_second = self.batch_size as f64 / seconds;
+        let gflops = plan.flops() as f64 / seconds / 1e9;
         Ok(WorkloadTime { seconds, images_per_second, gflops, dispatches: plan.dispatch_count() })
     }
 
     fn check_step(&self, trainer: &Trainer, model: &Model, training: &Training) -> Result<()> {
         let network = trainer.pass().network();
-        let (gpu, size) = (network.gpu(), model.architecture().input().size());
+        let gpu = network.gpu();
+        let size = model.architecture().input().size();
         let (forward_tolerance, gradient_tolerance) = tolerances(network.kernels().precision());
         trainer.step(CHECKED_IMAGES)?.run()?;
 
-        let (images, labels) =
-            (widen(&gpu.read(&trainer.pass().images)?), gpu.read::<u32>(&trainer.pass().labels)?);
+        let images = widen(&gpu.read(&trainer.pass().images)?);
+        let labels = gpu.read::<u32>(&trainer.pass().labels)?;
         let batch =
             images.chunks(size).zip(labels).map(|(image, label)| (image.to_vec(), label as usize));
-        let (net, clock) = (Net::new(model), Clock::default());
+        let net = Net::new(model);
+        let clock = Clock::default();
         let mut rows = net.training_rows(
             &batch.take(CHECKED_IMAGES).collect::<Vec<_>>(),
             training,
@@ -213,7 +217,8 @@ impl Workload {
         Subject { model, data }: &Subject,
         check: bool,
     ) -> Result<Plan> {
-        let (gpu, attacking) = (network.gpu(), self.task == Task::Pgd);
+        let gpu = network.gpu();
+        let attacking = self.task == Task::Pgd;
         let pass = Pass::new(
             network,
             self.batch_size,
@@ -221,9 +226,10 @@ impl Workload {
         )?;
         pass.load(&data.images(0..self.batch_size), &data.labels()?[..self.batch_size])?;
         let clocks = Clocks::new(gpu, &[Clock::default()])?;
-        let (pgd, margins) = (Pgd::with_random_start(40), &gpu.zeros(self.batch_size)?);
-        let (radii, step_sizes) =
-            (gpu.upload(&[DEFAULT_RADIUS])?, &gpu.upload(&[pgd.step_size(DEFAULT_RADIUS)])?);
+        let pgd = Pgd::with_random_start(40);
+        let margins = &gpu.zeros(self.batch_size)?;
+        let radii = gpu.upload(&[DEFAULT_RADIUS])?;
+        let step_sizes = &gpu.upload(&[pgd.step_size(DEFAULT_RADIUS)])?;
         let ball = pass.ball(&radii, true);
         let attack = PgdAttack {
             pass: &pass,
@@ -244,7 +250,8 @@ impl Workload {
         let checked = CHECKED_IMAGES.min(self.batch_size);
         plan(pass.batch().shortened(checked))?.run()?;
 
-        let (images, net) = (widen(&gpu.read(&pass.images)?), Net::new(model));
+        let images = widen(&gpu.read(&pass.images)?);
+        let net = Net::new(model);
         let expected: Vec<_> = images
             .chunks(data.shape().size())
             .take(checked)

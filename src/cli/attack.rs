@@ -121,7 +121,8 @@ impl AttackCommand {
         if let (Some(path), Some(source)) = (&self.threat.source, &source) {
             subject.check().of_companion(path, source, &attacked)?.into_iter().for_each(note);
         }
-        let (start, mut observer) = (Instant::now(), Meter::observer());
+        let start = Instant::now();
+        let mut observer = Meter::observer();
         let mut crafted = craft(&attacked, data, &recipe, &mut observer)?;
         let images_per_second = data.count() as f64 / start.elapsed().as_secs_f64();
         if folder.is_some() {
@@ -285,10 +286,8 @@ impl AttackCommand {
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setup, model, attack, target, region, steps, out, images_per_second, .. } = self;
-        let (target, region) = (
-            target.as_deref().unwrap_or("any wrong class"),
-            region.as_deref().unwrap_or("whole image"),
-        );
+        let target = target.as_deref().unwrap_or("any wrong class");
+        let region = region.as_deref().unwrap_or("whole image");
         write!(f, "{setup}{model}")?;
         self.source.iter().try_for_each(|source| writeln!(f, "Source   {}", source.model))?;
         writeln!(

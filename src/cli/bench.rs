@@ -122,7 +122,8 @@ impl Bench {
     }
 
     fn time_kernels(&self, kernels: &Kernels) -> Result<Vec<KernelTime>> {
-        let (cases, mut observer) = (cases::timed(), Meter::observer());
+        let cases = cases::timed();
+        let mut observer = Meter::observer();
         let times = cases.iter().enumerate().map(|(done, case)| {
             observer(Progress::Working { task: "kernels", done, total: cases.len() });
             Ok(case.time(kernels, self.seconds)?)
@@ -131,7 +132,8 @@ impl Bench {
     }
 
     fn time_steps(&self, kernels: &Kernels, workloads: &[Workload]) -> Result<Vec<Step>> {
-        let (subjects, mut observer) = (self.work.subjects()?, Meter::observer());
+        let subjects = self.work.subjects()?;
+        let mut observer = Meter::observer();
         let mut steps = Vec::new();
         for (network, subject) in &subjects {
             for &workload in workloads {

@@ -56,7 +56,8 @@ impl Meter {
                 self.advance(task, done, total, |_| format!("{done} of {total}"))
             }
             Progress::Reviewed { epoch, clean, pgd, collapsed: true } => {
-                let (clean, pgd) = (100.0 * clean, 100.0 * pgd);
+                let clean = 100.0 * clean;
+                let pgd = 100.0 * pgd;
                 let grades = format!("held-out images are {clean:.1}% clean, {pgd:.1}% under PGD");
                 let warning = format!("warning: training has collapsed in epoch {epoch}: {grades}");
                 self.bar.suspend(|| note(warning));

@@ -64,7 +64,8 @@ impl SetupCheck<'_> {
         };
         let score = format!("{model} gets {} of {images} clean images right", percent(accuracy));
         if let Some((better, accuracy)) = better.filter(|_| !self.insistence.as_given) {
-            let (change, accuracy) = (describe_change(given, &better), percent(accuracy));
+            let change = describe_change(given, &better);
+            let accuracy = percent(accuracy);
             bail!(
                 "{score}, but {accuracy} {change}: run it that way{remedy}, or insist with --as-given"
             );

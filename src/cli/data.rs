@@ -54,8 +54,8 @@ impl Data {
 
     /// The test split of this source or of another, read in the same way.
     pub fn for_grading(&self, other: Option<&Path>, limit: Option<usize>) -> Self {
-        let (data, reading) =
-            (other.unwrap_or(&self.data).to_owned(), Options { limit, ..self.reading.clone() });
+        let data = other.unwrap_or(&self.data).to_owned();
+        let reading = Options { limit, ..self.reading.clone() };
         Self { data, split: None, reading, subset: self.subset }
     }
 

@@ -63,13 +63,15 @@ impl Demo {
         let Self { out, seed: Seed { value: seed } } = self;
         let kernels = global.kernels()?;
         let paths = METHODS.map(|method| out.join(format!("{}.safetensors", method.name())));
-        let (picture, detector) = (out.join("digits.png"), out.join("detector.safetensors"));
+        let picture = out.join("digits.png");
+        let detector = out.join("detector.safetensors");
         let mut outputs = Outputs::apart_from([]);
         outputs.folder(&out)?;
         paths.iter().try_for_each(|path| outputs.file(path, Kind::Model))?;
         outputs.file(&picture, Kind::Overview)?;
         outputs.file(&detector, Kind::Detector)?;
-        let (data, test) = (Dataset::sample(Split::Train)?, Dataset::sample(Split::Test)?);
+        let data = Dataset::sample(Split::Train)?;
+        let test = Dataset::sample(Split::Test)?;
         let story = Story { kernels, data, test, grading: Grading { seed, ..Grading::default() } };
 
         note(format!(
@@ -135,7 +137,8 @@ impl Story {
 
     /// A PNG file of some digits, clean, noisy and attacked.
     fn draw(&self, model: &Model) -> Result<Vec<u8>> {
-        let (network, grading) = (Network::new(&self.kernels, model)?, &self.grading);
+        let network = Network::new(&self.kernels, model)?;
+        let grading = &self.grading;
         let digits = self.test.clone().first(PICTURED_DIGITS)?;
         let mut rows = vec![digits.images(0..PICTURED_DIGITS)];
         for search in [Search::Noise(grading.zeta), grading.search(Attack::Fgsm)] {

@@ -102,8 +102,8 @@ struct Report<T> {
 
 impl<T> Report<T> {
     fn new(setup: Setup, path: &Path, detector: &Detector, findings: T) -> Self {
-        let (model_sha256, partner_sha256) =
-            (detector.model.fingerprint(), detector.partner.fingerprint());
+        let model_sha256 = detector.model.fingerprint();
+        let partner_sha256 = detector.partner.fingerprint();
         Self {
             setup: setup.through(&detector.model),
             detector: path.display().to_string(),
@@ -288,8 +288,8 @@ impl Display for Report<Judged> {
         let Judged { latency_seconds, verdicts, .. } = &self.findings;
         let rows = verdicts.iter().map(|row| {
             let it = &row.result;
-            let (verdict, difference) =
-                (format!("{:?}", it.verdict).to_lowercase(), format!("{:.3}", it.difference));
+            let verdict = format!("{:?}", it.verdict).to_lowercase();
+            let difference = format!("{:.3}", it.difference);
             vec![
                 row.name(),
                 it.class.to_string(),

@@ -9,7 +9,8 @@ use signal_hook::flag;
 
 /// A flag that either signal sets. A second Ctrl-C ends the process at once.
 pub fn stop_flag() -> Result<Arc<AtomicBool>> {
-    let (stop, impatient) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+    let stop = Arc::<AtomicBool>::default();
+    let impatient = Arc::<AtomicBool>::default();
     flag::register_conditional_default(SIGINT, impatient.clone())?;
     flag::register(SIGINT, impatient)?;
     flag::register(SIGINT, stop.clone())?;

@@ -28,7 +28,8 @@ pub struct Setup {
 impl Setup {
     /// For images that nothing changes.
     pub fn new(adapter: &Adapter, data: String, images: usize) -> Self {
-        let (version, preprocessing) = (env!("CARGO_PKG_VERSION"), PLAIN_PIXELS.to_owned());
+        let version = env!("CARGO_PKG_VERSION");
+        let preprocessing = PLAIN_PIXELS.to_owned();
         Self {
             version,
             adapter: adapter.clone(),

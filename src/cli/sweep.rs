@@ -153,7 +153,8 @@ impl SweepCommand {
 
     fn train(&self, global: &Global, out: &Path) -> Result<Folder> {
         let Self { training, share, eval_epsilon: Values(epsilons), .. } = self;
-        let (cells, shard) = (self.grid.cells(training)?, share.shard()?);
+        let cells = self.grid.cells(training)?;
+        let shard = share.shard()?;
         if self.eval_data.is_none() && !has_splits(&self.data.data) {
             bail!(Error::Setting(
                 "this data has no test split: name the images to grade on with --eval-data".into()
@@ -197,8 +198,8 @@ impl SweepCommand {
 
 impl<'a> Report<'a> {
     fn new(out: &Path, results: &'a Results) -> Self {
-        let (settings, Grading { epsilon, zeta, clip, seed, norm, .. }) =
-            (&results.settings, &results.settings.grading);
+        let settings = &results.settings;
+        let Grading { epsilon, zeta, clip, seed, norm, .. } = &results.settings.grading;
         let setup = Setup::new(
             &results.origin.adapter,
             results.origin.data.clone(),
@@ -213,8 +214,8 @@ impl<'a> Report<'a> {
 
     fn settings(&self) -> String {
         let Results { settings, cells, missing, .. } = self.results;
-        let (Training { method, epochs, batch_size, .. }, images) =
-            (&settings.training, settings.test_images);
+        let Training { method, epochs, batch_size, .. } = &settings.training;
+        let images = settings.test_images;
         let iterative = settings.grading.iterative_limit.unwrap_or(images).min(images);
         let chosen = match settings.grading.subset {
             _ if iterative == images => "all".to_owned(),

@@ -229,7 +229,9 @@ fn move_aside(checkpoint: &Path) -> Result<()> {
 impl Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { setup, model, arch, training, images_per_second, .. } = self;
-        let (method, alpha, beta) = (training.method.name(), training.alpha(), training.beta());
+        let method = training.method.name();
+        let alpha = training.alpha();
+        let beta = training.beta();
         let pace = match self.is_repeated {
             true => "already finished".to_owned(),
             false => format!("{images_per_second:.0} images/s"),

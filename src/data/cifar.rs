@@ -45,7 +45,8 @@ pub(super) fn read_folder(folder: &Path, split: Split) -> Result<Found> {
 }
 
 pub(super) fn read_files(paths: &[PathBuf]) -> Result<Found> {
-    let (mut pixels, mut labels) = (Vec::new(), Labels::default());
+    let mut pixels = Vec::new();
+    let mut labels = Labels::default();
     for path in paths {
         append(path, &mut pixels, &mut labels).map_err(|cause| Error::file(path, cause))?;
     }
@@ -59,7 +60,8 @@ fn append(path: &Path, pixels: &mut Vec<u8>, labels: &mut Labels) -> Parsed<()> 
         refuse!("not a whole CIFAR-10 batch: its {length} bytes don't make records of {RECORD}");
     }
     limits::value_count(&[labels.count() + length / RECORD, SHAPE.size()])?;
-    let (mut file, mut record) = (BufReader::new(file), [0; RECORD]);
+    let mut file = BufReader::new(file);
+    let mut record = [0; RECORD];
     for image in 0..length / RECORD {
         file.read_exact(&mut record)?;
         if record[0] >= CLASSES {

@@ -42,7 +42,8 @@ impl Dataset {
         if let Pixels::Floats(values) = &data.pixels {
             // An unclipped change of at most 1 stays inside this range.
             if let Some(index) = values.iter().position(|value| !(-1.0..=2.0).contains(value)) {
-                let (image, value) = (index / shape.size(), values[index]);
+                let image = index / shape.size();
+                let value = values[index];
                 ensure!(
                     value.is_finite(),
                     NotFinite,
@@ -160,8 +161,9 @@ impl Dataset {
 
     /// The images with these indices, of which there must be at least one.
     pub fn select(&self, images: impl IntoIterator<Item = usize>) -> Result<Self> {
-        let (images, size, count) =
-            (images.into_iter().collect::<Vec<_>>(), self.shape.size(), self.count());
+        let images = images.into_iter().collect::<Vec<_>>();
+        let size = self.shape.size();
+        let count = self.count();
         ensure!(!images.is_empty(), Mismatch, "there are no images");
         ensure!(
             images.iter().all(|&image| image < count),

@@ -29,10 +29,12 @@ struct Listing {
 
 impl Listing {
     fn of(folder: &Path) -> Result<Self> {
-        let (mut listing, failed) = (Self::default(), |cause| Error::file(folder, cause));
+        let mut listing = Self::default();
+        let failed = |cause| Error::file(folder, cause);
         for entry in folder.read_dir().map_err(failed)? {
             let entry = entry.map_err(failed)?;
-            let (path, name) = (entry.path(), entry.file_name());
+            let path = entry.path();
+            let name = entry.file_name();
             if name.as_encoded_bytes().starts_with(b".")
                 || name == "__MACOSX"
                 || name == "__pycache__"
@@ -53,7 +55,8 @@ impl Listing {
 
     /// A listing with the pictures of all folders below too. Links may loop, so each is entered once.
     fn deep(folder: &Path) -> Result<Self> {
-        let (mut all, mut entered) = (Self::default(), HashSet::new());
+        let mut all = Self::default();
+        let mut entered = HashSet::new();
         let mut waiting = vec![folder.to_owned()];
         while let Some(folder) = waiting.pop() {
             if entered.insert(folder.canonicalize().map_err(|cause| Error::file(&folder, cause))?) {
@@ -102,7 +105,8 @@ pub(super) fn read(
     options: &Options,
     observer: Observer,
 ) -> Result<Found> {
-    let (mut folder, mut listing) = (root.to_owned(), Listing::of(root)?);
+    let mut folder = root.to_owned();
+    let mut listing = Listing::of(root)?;
     if listing.has_splits() {
         let missing = || {
             let cause = format!("no {split} folder here: give the other `data::Split`");
@@ -144,7 +148,8 @@ impl Chosen {
     /// `all` are the pictures at any depth of `folder`.
     fn among(folder: &Path, listing: &Listing, all: &[PathBuf], options: &Options) -> Result<Self> {
         if let Some(list) = &options.labels {
-            let (pictures, column) = (Pictures::new(folder, all), options.label_column.as_deref());
+            let pictures = Pictures::new(folder, all);
+            let column = options.label_column.as_deref();
             if let Some((paths, labels)) = label_file::by_name(list, &pictures, column)? {
                 let rest = all.len() - paths.len();
                 let notes =
@@ -153,7 +158,8 @@ impl Chosen {
             }
         }
         let labels = options.labels.as_deref().map(label_file::in_order).transpose()?;
-        let (loose, in_classes) = (listing.pictures.len(), all.len() - listing.pictures.len());
+        let loose = listing.pictures.len();
+        let in_classes = all.len() - listing.pictures.len();
         let cause = match labels.as_ref().map(Labels::count) {
             None if in_classes > loose => return Self::in_class_folders(folder, listing, options),
             Some(_) if in_classes > loose => {
@@ -188,8 +194,8 @@ impl Chosen {
 
     /// Applies the limit now, because decoding is slow.
     fn limit(&mut self, limit: usize) {
-        let (count, groups) =
-            (self.paths.len(), self.labels.as_ref().map_or(&[][..], Labels::groups));
+        let count = self.paths.len();
+        let groups = self.labels.as_ref().map_or(&[][..], Labels::groups);
         let evenly = self.by_folder || (limit < count && subset::is_grouped(groups));
         let kept = match evenly {
             true => subset::in_turns(groups, limit),

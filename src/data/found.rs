@@ -40,20 +40,24 @@ impl Found {
         let (labels, classes) = labels.number(self.class_list, numbering)?;
         let labels = Some(labels).filter(|labels| !labels.is_empty());
         let mut data = Dataset::new(self.shape, self.pixels, labels)?;
-        (data.files, data.known_classes, data.notes) = (self.files, classes, self.notes);
+        data.files = self.files;
+        data.known_classes = classes;
+        data.notes = self.notes;
         data.attacked = self.attacked;
         Ok(data.limited(options.limit.unwrap_or(usize::MAX))?)
     }
 
     /// Gives the images their [`convert::target`] shape, and the order in which a flat model takes them.
     fn fit(&mut self, options: &Options) -> Parsed<()> {
-        let (from, to) = (self.shape, convert::target(self.shape, options)?);
+        let from = self.shape;
+        let to = convert::target(self.shape, options)?;
         if from != to {
             limits::value_count(&[self.pixels.len() / from.size(), to.size()])?;
             let change = |image| {
                 convert::recolour(convert::resize(image, from, to), from.channels, to.channels)
             };
-            (self.shape, self.pixels) = (to, self.pixels.map_images(from.size(), change));
+            self.pixels = self.pixels.map_images(from.size(), change);
+            self.shape = to;
             convert::describe(from, to, &mut self.notes);
         }
         let is_flat = options.model_input.is_some() && options.model_image().is_none();

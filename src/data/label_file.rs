@@ -151,12 +151,15 @@ impl Form {
             titles.map(|(_, row)| row).filter(|it| it.len() == self.width).collect();
         let label_column = self.label_column(&headers, label_column)?;
 
-        let (mut paths, mut labels, mut seen) = (Vec::new(), Labels::default(), HashMap::new());
+        let mut paths = Vec::new();
+        let mut labels = Labels::default();
+        let mut seen = HashMap::new();
         for (line, row) in rows.filter(|(_, row)| !headers.contains(row)) {
             if row.len() != self.width {
                 refuse!("line {line} has {} cells, but the list has {}", row.len(), self.width);
             }
-            let (file, label) = (&row[self.file_column], &row[label_column]);
+            let file = &row[self.file_column];
+            let label = &row[label_column];
             let path = match pictures.named(file)[..] {
                 [path] => path,
                 [] => refuse!(

@@ -148,7 +148,8 @@ impl Labels {
 
     /// The usual numberings that differ from `numbers` and from each other, the plainest first.
     fn alternatives(&self, list: &Option<Vec<String>>, numbers: &[u32]) -> Vec<Numbering> {
-        let (mut seen, mut numberings) = (vec![numbers.to_vec()], Vec::new());
+        let mut seen = vec![numbers.to_vec()];
+        let mut numberings = Vec::new();
         for class_order in [ClassOrder::Number, ClassOrder::Text] {
             for first_class in [0, 1, -1] {
                 let Ok((others, _)) = self.number_as(list, class_order, first_class) else {
@@ -193,7 +194,8 @@ impl Labels {
     }
 
     fn sort_as_text(&self) -> Numbered {
-        let (count, names) = (self.spellings.len(), self.spellings.keys().cloned().collect());
+        let count = self.spellings.len();
+        let names = self.spellings.keys().cloned().collect();
         let classes = Classes { count, names: Some(names), sorted: true, ..Classes::default() };
         ((0..count as u32).collect(), classes)
     }
@@ -221,8 +223,8 @@ impl Labels {
 
     /// Refuses what would quietly become a class of its own.
     fn check_names(&self, names: &[&String], among_numbers: bool) -> Parsed<()> {
-        let (mut seen, fix) =
-            (BTreeSet::new(), "if it is meant, list all classes in `Options::classes` = FILE");
+        let mut seen = BTreeSet::new();
+        let fix = "if it is meant, list all classes in `Options::classes` = FILE";
         for name in names {
             if among_numbers || name.parse::<f64>().is_ok() {
                 refuse!("{}, which is not a class number: {fix}", self.find(name));

@@ -49,7 +49,8 @@ impl Stored {
 
     /// The shape of an image, and its layout unless only the values can tell.
     fn arrangement(&self, options: &Options) -> Parsed<(Shape, Option<Layout>)> {
-        let (sides, expected) = (&self.sides[..], options.shape.or(options.model_image()));
+        let sides = &self.sides[..];
+        let expected = options.shape.or(options.model_image());
         let is_one = |shape: Shape| !self.is_batch && expected == Some(shape);
         match *sides {
             [size] if !self.is_batch => Ok((row_shape(size, options)?, options.layout)),
@@ -91,7 +92,8 @@ impl Stored {
         [a, b, c]: [usize; 3],
         options: &Options,
     ) -> Parsed<(Shape, Option<Layout>)> {
-        let (first, last) = (Shape::new(a, b, c), Shape::new(c, a, b));
+        let first = Shape::new(a, b, c);
+        let last = Shape::new(c, a, b);
         let only = |holds: &dyn Fn(Shape) -> bool| match (holds(first), holds(last)) {
             (true, false) => Some(Layout::ChannelsFirst),
             (false, true) => Some(Layout::ChannelsLast),
@@ -155,8 +157,10 @@ pub(super) fn row_shape(size: usize, options: &Options) -> Parsed<Shape> {
 
 /// The order in which neighbouring pixels are clearly more alike.
 fn smoother_layout(shape: Shape, pixels: &Pixels) -> Parsed<Layout> {
-    let (size, count) = (shape.size(), pixels.len() / shape.size());
-    let (mut as_first, mut as_last) = (0.0, 0.0);
+    let size = shape.size();
+    let count = pixels.len() / shape.size();
+    let mut as_first = 0.0;
+    let mut as_last = 0.0;
     for image in (0..count).step_by(pixels.len().div_ceil(JUDGED_VALUES)) {
         let image = pixels.fractions(image * size..(image + 1) * size);
         as_first += roughness(shape, &shape.to_channels_last(&image));

@@ -97,7 +97,8 @@ impl<R: BufRead> Read for Unpacked<R> {
 /// A whole file that has no reason to be large.
 pub(super) fn read_small(path: &std::path::Path) -> Parsed<Vec<u8>> {
     let file = std::fs::File::open(path)?;
-    let (size, mut bytes) = (file.metadata()?.len(), Vec::new());
+    let size = file.metadata()?.len();
+    let mut bytes = Vec::new();
     if size > LARGEST_SMALL_FILE {
         refuse!(
             "its {size} bytes are more than the limit of {LARGEST_SMALL_FILE}: shrink or split it"

@@ -45,10 +45,8 @@ impl Array {
         else {
             refuse!("{unsupported}: convert Python objects with .astype(float) or .astype(str)")
         };
-        let (promised, held) = (
-            (count as u64).saturating_mul(item as u64),
-            length.saturating_sub(header.len() as u64),
-        );
+        let promised = (count as u64).saturating_mul(item as u64);
+        let held = length.saturating_sub(header.len() as u64);
         if promised != held {
             refuse!(
                 "truncated or damaged: its header promises {promised} bytes, and {held} follow"
@@ -169,7 +167,8 @@ fn numbers<T: npyz::Deserialize>(
 fn halves(mut reader: impl Read, count: usize, endianness: Endianness) -> Parsed<Values> {
     let decode =
         if endianness == Endianness::Big { f16::from_be_bytes } else { f16::from_le_bytes };
-    let (mut numbers, mut bytes) = (Numbers::default(), [0; 2]);
+    let mut numbers = Numbers::default();
+    let mut bytes = [0; 2];
     for _ in 0..count {
         reader.read_exact(&mut bytes)?;
         numbers.push(decode(bytes).to_f32());

@@ -81,7 +81,8 @@ impl Archive {
                 None => (given.to_owned(), None),
             });
         }
-        let (names, split) = (&self.names, self.has_splits().then_some(split));
+        let names = &self.names;
+        let split = self.has_splits().then_some(split);
         let fix = "name the arrays with `Options::arrays` = IMAGES,LABELS";
         match (self.find(&IMAGE_NAMES, split), split, &names[..]) {
             // Unnamed arrays beyond two may be splits, in either of the usual orders.

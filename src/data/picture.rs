@@ -124,7 +124,8 @@ fn shared_shape(found: &mut Found, next: Shape) -> Parsed<Shape> {
         }
         Some(_) if next.channels > so_far.channels => {
             let colour = |image| convert::recolour(image, so_far.channels, next.channels);
-            (found.shape, found.pixels) = (next, found.pixels.map_images(so_far.size(), colour));
+            found.pixels = found.pixels.map_images(so_far.size(), colour);
+            found.shape = next;
             convert::describe(so_far, next, &mut found.notes);
         }
         Some(_) => {}
@@ -138,10 +139,12 @@ fn channels(
     count: usize,
     background: Option<Background>,
 ) -> Parsed<Vec<f32>> {
-    let (picture, mut values) = (picture.to_rgba16(), Vec::new());
+    let picture = picture.to_rgba16();
+    let mut values = Vec::new();
     for pixel in picture.pixels() {
         let pixel = pixel.0.map(|value| f32::from(value) / f32::from(u16::MAX));
-        let (alpha, pixel) = (pixel[3], &pixel[..count]);
+        let alpha = pixel[3];
+        let pixel = &pixel[..count];
         let behind = match background {
             _ if alpha == 1.0 || count == 4 => {
                 values.extend(pixel);

@@ -108,15 +108,16 @@ pub fn assess(
         .filter(|(_, hash)| !seen.contains(hash))
         .map(|(image, _)| image)
         .collect();
-    let (count, seen_in_fitting) = (data.count(), data.count() - fresh.len());
+    let count = data.count();
+    let seen_in_fitting = data.count() - fresh.len();
     // A few are the duplicates that data sets have. More mean that the wrong data was given.
     ensure!(
         seen_in_fitting * 10 <= count,
         Mismatch,
         "{seen_in_fitting} of these {count} images were used to fit the detector: grade it on others"
     );
-    let (originals, networks) =
-        (data.select(fresh)?, [Network::new(kernels, model)?, Network::new(kernels, partner)?]);
+    let originals = data.select(fresh)?;
+    let networks = [Network::new(kernels, model)?, Network::new(kernels, partner)?];
     let [model, partner] = &networks;
     let mut workshop = Workshop {
         model,
@@ -181,7 +182,8 @@ fn rates<'a>(detector: &Detector, sets: impl Iterator<Item = &'a Set>, gate: f32
 }
 
 fn row(detector: &Detector, set: &Set, gates: &[f32]) -> Row {
-    let (kind, side) = (set.kind, set.kind.side());
+    let kind = set.kind;
+    let side = set.kind.side();
     let evaded = set.members().filter(|(.., reading)| {
         side != Side::Benign && detector.rule.judge(reading).verdict == Verdict::Benign
     });

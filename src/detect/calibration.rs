@@ -114,7 +114,8 @@ fn rising_steps(attacks: &[f32], benign: &[f32]) -> Vec<Step> {
 
 /// The corners of the ROC curve, as (share of false alarms, share of attacks caught), from (0, 0).
 pub fn roc(attacks: &[f32], benign: &[f32]) -> Vec<(f64, f64)> {
-    let (mut points, mut counts) = (vec![[0, 0]], [0, 0]);
+    let mut points = vec![[0, 0]];
+    let mut counts = [0, 0];
     for equal in ranked(attacks, benign).chunk_by(|a, b| a.0 == b.0).rev() {
         equal.iter().for_each(|&(_, attack)| counts[usize::from(attack)] += 1);
         if matches!(points[..], [.., before, last] if (0..2).any(|axis| before[axis] == last[axis] && last[axis] == counts[axis]))

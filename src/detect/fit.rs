@@ -152,26 +152,24 @@ pub fn fit(
     let epsilon = model.epsilon_or(Norm::Linf, fitting.epsilon)?;
     data.check_shape(model.architecture().input())?;
     data.check_labels(model.architecture().classes())?;
-    let (count, held_out) = (data.count(), fitting.calibration_images.min(data.count() / 5));
-    let (benign, rate) = (
-        held_out * Kind::FITTED.iter().filter(|it| it.side() == Side::Benign).count(),
-        fitting.false_alarms,
-    );
+    let count = data.count();
+    let held_out = fitting.calibration_images.min(data.count() / 5);
+    let benign = held_out * Kind::FITTED.iter().filter(|it| it.side() == Side::Benign).count();
+    let rate = fitting.false_alarms;
     ensure!(
         (benign + 1) as f32 * rate >= 1.0,
         Mismatch,
         "{held_out} calibration images (at most a fifth of the data) are too few to set a rate of {rate} false alarms: use more images, or allow a higher rate"
     );
     let [drawn, others] = draw(count, held_out, fitting.seed);
-    let (originals, training) = (data.select(drawn)?, data.select(others)?);
+    let originals = data.select(drawn)?;
+    let training = data.select(others)?;
     let partner = partner.make(kernels, model, [data, &training], fitting, observer)?;
     let transfer_model =
         partner::transfer_model(kernels, model, &training, fitting.seed, observer)?;
 
-    let (networks, squeezers) = (
-        [Network::new(kernels, model)?, Network::new(kernels, &partner)?],
-        fitting.squeeze.candidates(),
-    );
+    let networks = [Network::new(kernels, model)?, Network::new(kernels, &partner)?];
+    let squeezers = fitting.squeeze.candidates();
     let mut workshop = Workshop {
         model: &networks[0],
         originals: &originals,

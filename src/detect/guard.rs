@@ -67,7 +67,8 @@ impl Rule {
     /// The verdict on a reading that was taken with this rule's squeezer.
     pub fn judge(&self, reading: &Reading) -> Judgement {
         let Reading { class, probability, difference, .. } = *reading;
-        let (score, calibration) = (reading.score(Some(0)), self.calibration());
+        let score = reading.score(Some(0));
+        let calibration = self.calibration();
         let verdict = calibration.verdict(probability, score, self.fitting.gate);
         Judgement {
             class,
@@ -154,7 +155,8 @@ impl Reader {
 
     pub fn read(&mut self, data: &Dataset, observer: Observer) -> Result<Vec<Reading>> {
         let Self { model, others, plan } = self;
-        let (gpu, classes) = (model.network().gpu(), model.scores().classes);
+        let gpu = model.network().gpu();
+        let classes = model.scores().classes;
         data.check_shape(model.network().architecture().input())?;
         let passes = std::iter::once(&*model).chain(others.iter().map(|(pass, _)| pass));
         let logits: Vec<_> = passes.map(|pass| pass.scores().logits).collect();
@@ -188,7 +190,8 @@ impl Reader {
 }
 
 fn forward(model: &Pass, others: &[(Pass, Option<Squeezer>)], batch: Batch) -> Result<Plan> {
-    let (kernels, shape) = (model.network().kernels(), model.network().architecture().input());
+    let kernels = model.network().kernels();
+    let shape = model.network().architecture().input();
     others.iter().try_fold(model.forward(batch, Mode::Inference)?, |plan, (pass, squeezer)| {
         let copy = match *squeezer {
             Some(squeezer) => {

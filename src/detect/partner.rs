@@ -91,7 +91,8 @@ pub(super) fn transfer_model(
     seed: u64,
     observer: Observer,
 ) -> Result<Model> {
-    let (method, seed) = (Method::Standard, seed.wrapping_add(2));
+    let method = Method::Standard;
+    let seed = seed.wrapping_add(2);
     let training = Training { method, seed, epochs: 1, learning_rate: 2e-3, ..Training::default() };
     small(kernels, model, &data.drawn(TRANSFER_IMAGES, seed)?, &training, observer)
 }

@@ -44,7 +44,8 @@ impl Detector {
     }
 
     fn decode(bytes: &[u8]) -> Parsed<Self> {
-        let (rule, tensors) = (FORMAT.metadata(bytes)?, SafeTensors::deserialize(bytes)?);
+        let rule = FORMAT.metadata(bytes)?;
+        let tensors = SafeTensors::deserialize(bytes)?;
         let [model, partner, transfer_model] =
             MODELS.map(|name| Model::decode(tensors.tensor(name)?.data()));
         let seen = bytemuck::pod_collect_to_vec(tensors.tensor(SEEN)?.data()).into_iter().collect();

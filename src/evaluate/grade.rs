@@ -78,7 +78,8 @@ impl Grade {
             if let Some(row) =
                 self.images.binary_search(image).ok().filter(|&row| self.correct[row])
             {
-                (self.answers[row], self.correct[row]) = (*answer, false);
+                self.answers[row] = *answer;
+                self.correct[row] = false;
             }
         }
     }

@@ -47,7 +47,8 @@ pub(super) fn signs(grades: &Grades, flat: &[bool]) -> Vec<Sign> {
     };
     let iterative = grades.0.iter().filter(|grade| grade.attack.is_some_and(follows_gradients));
     let strongest = iterative.min_by_key(|grade| grade.count());
-    let (images, of) = (flat.iter().filter(|&&flat| flat).count(), flat.len());
+    let images = flat.iter().filter(|&&flat| flat).count();
+    let of = flat.len();
     let signs = [
         strongest.and_then(|strongest| fgsm_far_above(grades, strongest)),
         strongest.and_then(|_| square_beats_gradients(grades)),
@@ -64,7 +65,8 @@ fn fgsm_far_above(grades: &Grades, strongest: &Grade) -> Option<Sign> {
     let one_step = grades.0.iter().find(|grade| grade.attack == Some(Attack::Fgsm))?;
     let right_in =
         |grade: &Grade| strongest.images.iter().filter(|&&image| grade.has_right(image)).count();
-    let (clean, left) = (right_in(grades.clean()), right_in(one_step));
+    let clean = right_in(grades.clean());
+    let left = right_in(one_step);
     let is_sign = is_surely_above(MOST, left.min(clean), clean)
         && is_surely_above(MOST, clean - strongest.count(), clean);
     let fgsm = left as f64 / strongest.images.len() as f64;
@@ -80,6 +82,7 @@ fn square_beats_gradients(grades: &Grades) -> Option<Sign> {
         let mut breaks = attacks.filter_map(|grade| grade.break_of(**image)).peekable();
         breaks.peek().is_some() && breaks.all(|it| it.by_square)
     };
-    let (images, of) = (searched.iter().filter(only_by_square).count(), searched.len());
+    let images = searched.iter().filter(only_by_square).count();
+    let of = searched.len();
     is_surely_above(A_FEW, images, of).then_some(Sign::SquareBeatsGradients { images, of })
 }

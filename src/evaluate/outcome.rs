@@ -70,17 +70,16 @@ pub fn outcomes(
     crafted: &Crafted,
     observer: Observer,
 ) -> Result<Vec<Outcome>> {
-    let (before, after) = (
-        predict(network, originals, None, observer)?,
-        predict(network, &crafted.images, None, observer)?,
-    );
+    let before = predict(network, originals, None, observer)?;
+    let after = predict(network, &crafted.images, None, observer)?;
     let rows = before
         .iter()
         .zip(after)
         .zip(Norms::between(originals, &crafted.images))
         .zip(originals.labels()?);
     let outcomes = rows.enumerate().map(|(image, (((before, after), norms), &label))| {
-        let (label, class) = (label as usize, after.class);
+        let label = label as usize;
+        let class = after.class;
         let target = crafted.targets.as_ref().map(|targets| targets[image] as usize);
         let success = target.map_or(class != label, |target| class == target);
         Outcome {

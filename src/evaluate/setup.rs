@@ -169,7 +169,8 @@ impl Trial {
         let only = |a: &Self, b: &Self| {
             a.correct.iter().zip(&b.correct).filter(|(a, b)| a > b).count() as f64
         };
-        let (mended, spoilt) = (only(self, other), only(other, self));
+        let mended = only(self, other);
+        let spoilt = only(other, self);
         mended > spoilt && mended - spoilt >= deviations * (mended + spoilt).sqrt()
     }
 }
@@ -236,8 +237,8 @@ fn shown_as(data: &Dataset, given: &Conventions, other: &Conventions) -> Dataset
     let shown = images.chunks(channels).flat_map(|pixel| {
         (0..channels).map(move |channel| {
             let in_model = swap(given, channel);
-            let ([mean, std], [given_mean, given_std]) =
-                (constants(other, in_model), constants(given, in_model));
+            let [mean, std] = constants(other, in_model);
+            let [given_mean, given_std] = constants(given, in_model);
             (pixel[swap(other, in_model)] - mean) / std * given_std + given_mean
         })
     });

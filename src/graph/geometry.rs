@@ -51,7 +51,8 @@ impl Window {
     pub(crate) fn with_overhang(mut self, input: Shape) -> Result<Self> {
         self.check_sides(input)?;
         for (axis, side) in [(0, input.height), (1, input.width)] {
-            let (end, stride) = (self.padding[axis] + side, self.stride[axis]);
+            let end = self.padding[axis] + side;
+            let stride = self.stride[axis];
             let reach = end + self.padding[axis + 2] + stride - 1;
             let start = reach.checked_sub(self.span(axis)).map(|room| room / stride * stride);
             if let Some(start) = start.filter(|&start| start < end) {
@@ -97,7 +98,8 @@ impl Window {
 
     /// Whether every window has a tap in the image, along an axis.
     fn always_sees(self, axis: usize, side: usize) -> bool {
-        let (before, step) = (self.padding[axis], self.dilation[axis]);
+        let before = self.padding[axis];
+        let step = self.dilation[axis];
         (0..self.positions(axis, side)).map(|position| position * self.stride[axis]).all(|start| {
             let tap = before.saturating_sub(start).div_ceil(step);
             tap < self.size[axis] && start + tap * step < before + side
@@ -206,7 +208,9 @@ impl Convolution {
     /// Refuses sizes that make no sense.
     pub fn check(&self) -> Result<()> {
         self.window.check(self.input, self.out_channels)?;
-        let (inputs, outputs, groups) = (self.input.channels, self.out_channels, self.groups);
+        let inputs = self.input.channels;
+        let outputs = self.out_channels;
+        let groups = self.groups;
         ensure!(
             inputs.is_multiple_of(groups) && outputs.is_multiple_of(groups),
             Mismatch,

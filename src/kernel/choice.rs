@@ -73,7 +73,8 @@ impl Kernels {
             return Ok(self.exact());
         }
         let half = self.with_matrix_units()?;
-        let (found, expected) = (half.sample_products()?, self.portable().sample_products()?);
+        let found = half.sample_products()?;
+        let expected = self.portable().sample_products()?;
         let name = &self.gpu.adapter().name;
         ensure!(
             found == expected,
@@ -188,8 +189,8 @@ impl Kernels {
         let values = |count: usize| {
             (0..count).map(|index| (index * index % 13) as f32 - 6.0).collect::<Vec<_>>()
         };
-        let (input, parameters) =
-            (values(2 * geometry.input.size()), values(geometry.parameter_count()));
+        let input = values(2 * geometry.input.size());
+        let parameters = values(geometry.parameter_count());
         let kernels = self.with_tiling(self.schedule().tilings()[0]);
         let output = kernels.on_slices().convolve(&geometry, &input, &parameters)?;
         let gradients = kernels.on_slices().convolve_backward(

@@ -60,7 +60,9 @@ impl Kernels {
                 ("moves", Setting::Flag(moves(axis))),
                 ("table", tables.len().into()),
             ]);
-            tables.extend(moves(axis).then(|| table_of(axis)).unwrap_or_default());
+            if moves(axis) {
+                tables.extend(table_of(axis));
+            }
         }
         Ok(dispatch.list("axes", axes).reads("tables", &self.gpu.constant(&tables)?, tables.len()))
     }

@@ -83,7 +83,9 @@ impl Kernels {
 
     /// Moves the images one step, and back into the ball. One step of the radius is FGSM.
     pub fn ascend(&self, batch: Batch, ball: Ball, ascent: Ascent) -> Result<Plan> {
-        let (first, images, capacity) = (ascent.gradient_first, batch.images(), batch.capacity());
+        let first = ascent.gradient_first;
+        let images = batch.images();
+        let capacity = batch.capacity();
         ensure!(
             first.saturating_add(images) <= capacity,
             Mismatch,

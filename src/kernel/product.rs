@@ -131,7 +131,8 @@ impl Product {
     /// The size of one group's product, for one model.
     fn extent(&self, images: usize) -> Extent {
         let geometry = &self.geometry;
-        let (inputs, outputs) = (geometry.group_inputs(), geometry.group_outputs());
+        let inputs = geometry.group_inputs();
+        let outputs = geometry.group_outputs();
         let output_pixels = images * geometry.output().pixels();
         let (rows, columns, depth) = match self.view {
             View::Forward => (output_pixels, outputs, geometry.weight_rows()),

@@ -180,14 +180,15 @@ impl Slices<'_> {
 
     /// The mean softmax cross-entropy, and its gradient for the logits.
     pub fn cross_entropy(self, logits: &[f32], labels: &[u32]) -> Result<(f32, Vec<f32>)> {
-        let (gpu, classes) = (&self.0.gpu, logits.len() / labels.len().max(1));
+        let gpu = &self.0.gpu;
+        let classes = logits.len() / labels.len().max(1);
         let logits = &self.exactly("logits", logits, classes * labels.len())?;
         let fit = labels.iter().all(|&label| (label as usize) < classes);
         ensure!(fit, Mismatch, "a label is outside the {classes} classes");
         let (batch, labels) = self.images("labels", labels, 1)?;
         let weights = gpu.upload(&vec![1.0 / batch.images() as f32; batch.images()])?;
-        let (scores, losses) =
-            (Scores { classes, logits, labels: &labels }, gpu.zeros(batch.images())?);
+        let scores = Scores { classes, logits, labels: &labels };
+        let losses = gpu.zeros(batch.images())?;
         let loss =
             |into: &Buffer| self.0.loss(Loss::CrossEntropy, batch, scores, &weights, &losses, into);
         let gradient = self.result(logits.size(), loss)?;
@@ -203,11 +204,12 @@ impl Slices<'_> {
         learning_rate: f32,
         steps: u32,
     ) -> Result<()> {
-        let (gpu, size) = (&self.0.gpu, gradient.len());
+        let gpu = &self.0.gpu;
+        let size = gradient.len();
         let (_, gradient) = self.images("gradient", gradient, size)?;
         let upload = |index: usize| self.exactly("Adam's state", state[index], size);
-        let (parameters, moments) =
-            (upload(0)?, Moments { means: upload(1)?, variances: upload(2)? });
+        let parameters = upload(0)?;
+        let moments = Moments { means: upload(1)?, variances: upload(2)? };
         let clocks = Clocks::new(gpu, &[Clock { step: steps, ..Clock::default() }])?;
         self.0
             .adam(size, &gradient, &gpu.upload(&[learning_rate])?, &clocks, &moments, &parameters)?
@@ -246,8 +248,8 @@ impl Slices<'_> {
         radius: f32,
         clip: bool,
     ) -> Result<Vec<f32>> {
-        let (gradient, step_sizes) =
-            (&self.exactly("gradient", gradient, images.len())?, &self.0.gpu.upload(&[step])?);
+        let gradient = &self.exactly("gradient", gradient, images.len())?;
+        let step_sizes = &self.0.gpu.upload(&[step])?;
         let ascent = Ascent { gradient, gradient_first: 0, step_sizes, stop: None, descend: false };
         self.in_ball(images, originals, radius, clip, |batch, ball| {
             self.0.ascend(batch, ball, ascent)
@@ -262,9 +264,10 @@ impl Slices<'_> {
         clip: bool,
         plan: impl FnOnce(Batch, Ball) -> Result<Plan>,
     ) -> Result<Vec<f32>> {
-        let (size, radii) = (images.len(), &self.0.gpu.upload(&[radius])?);
-        let ((batch, images), originals) =
-            (self.images("images", images, size)?, &self.exactly("originals", originals, size)?);
+        let size = images.len();
+        let radii = &self.0.gpu.upload(&[radius])?;
+        let (batch, images) = self.images("images", images, size)?;
+        let originals = &self.exactly("originals", originals, size)?;
         plan(
             batch,
             Ball { size, originals, images: &images, radii, norm: Norm::Linf, clip, region: None },

@@ -94,7 +94,8 @@ mod tests {
             Schedule::Matrix { side: 16, lanes: 32 },
         ] {
             for (tiling, parts) in schedule.tilings().into_iter().zip(1..) {
-                let (tiling, mut named) = (Tiling { splits: parts, ..tiling }, Tuning::default());
+                let tiling = Tiling { splits: parts, ..tiling };
+                let mut named = Tuning::default();
                 named.set("problem".into(), tiling);
                 for stored in
                     [serde_json::to_value(named)?, serde_json::json!({ "problem": tiling })]

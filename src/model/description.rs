@@ -105,7 +105,8 @@ impl Description {
         let mut found = false;
         for entry in &mut self.layers {
             if let Kind::Dropout { rate: old } = &mut entry.kind {
-                (*old, found) = (rate, true);
+                *old = rate;
+                found = true;
             }
         }
         if let (false, true, Some(last)) = (found, rate != 0.0, self.layers.last_mut()) {

@@ -141,7 +141,8 @@ fn names_onnx(path: &Path) -> bool {
 
 fn read_tensor(tensors: &SafeTensors, name: &str, shape: &[usize]) -> Result<Vec<f32>, String> {
     let tensor = tensors.tensor(name).map_err(|_| format!("the tensor {name} is missing"))?;
-    let (found_type, found_shape) = (tensor.dtype(), tensor.shape());
+    let found_type = tensor.dtype();
+    let found_shape = tensor.shape();
     if (found_type, found_shape) != (Dtype::F32, shape) {
         return Err(format!(
             "{name} is {found_type} {found_shape:?}, but the architecture needs F32 {shape:?}"

@@ -217,13 +217,17 @@ impl Training {
 
     /// These settings with the method's own spelt out, as a model records them.
     pub fn resolved(&self) -> Self {
-        let (alpha, beta, ramp) = (Some(self.alpha()), Some(self.beta()), Some(self.ramp()));
+        let alpha = Some(self.alpha());
+        let beta = Some(self.beta());
+        let ramp = Some(self.ramp());
         Self { alpha, beta, ramp, steps: Some(self.steps()), ..self.clone() }
     }
 
     /// Refuses settings that are out of range.
     pub fn check(&self) -> Result<()> {
-        let (alpha, beta, rate) = (self.alpha(), self.beta(), self.learning_rate);
+        let alpha = self.alpha();
+        let beta = self.beta();
+        let rate = self.learning_rate;
         ensure_fraction("beta", beta)?;
         ensure_fraction("alpha", alpha)?;
         ensure_fraction("the ramp", self.ramp())?;

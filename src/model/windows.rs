@@ -80,8 +80,8 @@ impl Pool {
     /// The window, with no padding for `ceil`.
     pub fn window(&self, input: Shape) -> Window {
         let size = self.kernel.map_or([input.height, input.width], Pair::both);
-        let (stride, dilation) =
-            (self.stride.map_or(size, Pair::both), self.dilation.map_or([1; 2], Pair::both));
+        let stride = self.stride.map_or(size, Pair::both);
+        let dilation = self.dilation.map_or([1; 2], Pair::both);
         self.padding.applied(Window { size, stride, dilation, padding: [0; 4] }, input)
     }
 

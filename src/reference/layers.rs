@@ -32,14 +32,16 @@ fn for_each_tap(
 /// multiply it and the outputs that they add to. Whole runs let the compiler use vectors, which the
 /// self-check of a large network needs.
 fn for_each_run(geometry: &Convolution, mut visit: impl FnMut(usize, Range<usize>, Range<usize>)) {
-    let (inputs, outputs) = (geometry.group_inputs(), geometry.group_outputs());
+    let inputs = geometry.group_inputs();
+    let outputs = geometry.group_outputs();
     for_each_tap(
         geometry.window,
         geometry.input,
         geometry.output(),
         |output_pixel, tap, input_pixel| {
             for channel in 0..geometry.input.channels {
-                let (group, weight_row) = (channel / inputs, tap * inputs + channel % inputs);
+                let group = channel / inputs;
+                let weight_row = tap * inputs + channel % inputs;
                 let filters = |row: usize| {
                     let first = row * geometry.out_channels + group * outputs;
                     first..first + outputs
@@ -60,7 +62,8 @@ fn add_multiple(total: &mut [f64], factor: f64, values: &[f64]) {
 
 /// With several partial sums, since a single one would wait for each addition in turn.
 fn dot(a: &[f64], b: &[f64]) -> f64 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let (a, a_rest) = a.as_chunks::<8>();
+    let (b, b_rest) = b.as_chunks::<8>();
     let sums = a
         .iter()
         .zip(b)
@@ -146,8 +149,8 @@ pub fn max_pool_gradient(pooling: &Pooling, output_gradient: &[f64], argmax: &[u
 /// For each output pixel, how many taps lie in the image or in the padding that counts.
 fn divisors(Averaging { pooling, counted }: &Averaging) -> Vec<f64> {
     let Pooling { input, mut window } = *pooling;
-    let (height, width) =
-        (input.height + counted[0] + counted[2], input.width + counted[1] + counted[3]);
+    let height = input.height + counted[0] + counted[2];
+    let width = input.width + counted[1] + counted[3];
     (0..4).for_each(|side| window.padding[side] -= counted[side]);
     let mut taps = vec![0.0; pooling.output().pixels()];
     for_each_tap(window, Shape::new(1, height, width), pooling.output(), |pixel, _, _| {
@@ -158,7 +161,8 @@ fn divisors(Averaging { pooling, counted }: &Averaging) -> Vec<f64> {
 
 /// The mean of each window.
 pub fn average_pool(averaging: &Averaging, input: &[f64]) -> Vec<f64> {
-    let (pooling, divisors) = (&averaging.pooling, divisors(averaging));
+    let pooling = &averaging.pooling;
+    let divisors = divisors(averaging);
     let mut means = vec![0.0; pooling.output().size()];
     for_each_candidate(pooling, |i, _, o| {
         means[o] += input[i] / divisors[o / pooling.input.channels]
@@ -168,7 +172,8 @@ pub fn average_pool(averaging: &Averaging, input: &[f64]) -> Vec<f64> {
 
 /// The gradient of an average pool's input.
 pub fn average_pool_gradient(averaging: &Averaging, output_gradient: &[f64]) -> Vec<f64> {
-    let (pooling, divisors) = (&averaging.pooling, divisors(averaging));
+    let pooling = &averaging.pooling;
+    let divisors = divisors(averaging);
     let mut gradient = vec![0.0; pooling.input.size()];
     for_each_candidate(pooling, |i, _, o| {
         gradient[i] += output_gradient[o] / divisors[o / pooling.input.channels]

@@ -25,7 +25,8 @@ pub fn squeeze(squeezer: Squeezer, soft: bool, shape: Shape, image: &[f64]) -> V
             Squeezed { value, source: element, slope: SHARPNESS * rise * (1.0 - rise) }
         }
         Squeezer::Median => {
-            let (pixel, channel) = (element / shape.channels, element % shape.channels);
+            let pixel = element / shape.channels;
+            let channel = element % shape.channels;
             let near = |centre: usize, tap: usize, side: usize| (centre + tap).clamp(1, side) - 1;
             let neighbour = |tap: usize| {
                 let row = near(pixel / shape.width, tap / 3, shape.height);

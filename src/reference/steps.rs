@@ -20,7 +20,8 @@ pub fn log_odds(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
 
 /// KL(softmax(`clean`) ‖ softmax(`changed`)), and its gradients for the two.
 pub fn divergence(clean: &[f64], changed: &[f64]) -> (f64, [Vec<f64>; 2]) {
-    let ((clean_normaliser, p), (normaliser, q)) = (softmax(clean), softmax(changed));
+    let (clean_normaliser, p) = softmax(clean);
+    let (normaliser, q) = softmax(changed);
     let log_ratio = |i: usize| (clean[i] - clean_normaliser) - (changed[i] - normaliser);
     let value: f64 = (0..p.len()).map(|i| p[i] * log_ratio(i)).sum();
     let for_clean = (0..p.len()).map(|i| p[i] * (log_ratio(i) - value)).collect();
@@ -177,7 +178,8 @@ impl Adam {
     pub fn step(&mut self, parameters: &mut [f64], gradient: &[f64], learning_rate: f64) {
         self.steps += 1;
         let correction = |decay: f64| 1.0 - decay.powf(self.steps.into());
-        let (for_mean, for_variance) = (correction(0.9), correction(0.999));
+        let for_mean = correction(0.9);
+        let for_variance = correction(0.999);
         for (i, slope) in gradient.iter().enumerate() {
             self.means[i] = 0.9 * self.means[i] + 0.1 * slope;
             self.variances[i] = 0.999 * self.variances[i] + 0.001 * slope * slope;

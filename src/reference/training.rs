@@ -27,7 +27,9 @@ impl Net {
         now: Hyperparameters,
         clock: Clock,
     ) -> Vec<Row> {
-        let (clean, alpha, beta) = (training.clean_weight(), training.alpha(), training.beta());
+        let clean = training.clean_weight();
+        let alpha = training.alpha();
+        let beta = training.beta();
         let weights = if training.method == Method::Trades {
             [clean + alpha, 0.0, beta]
         } else {

@@ -25,8 +25,8 @@ pub struct Findings<'a> {
 impl Findings<'_> {
     /// The headline, and then what limits it.
     pub fn verdict(&self) -> Vec<String> {
-        let (Grading { norm, epsilon, attacks, .. }, worst) =
-            (self.grading, self.audit.grades.worst());
+        let Grading { norm, epsilon, attacks, .. } = self.grading;
+        let worst = self.audit.grades.worst();
         let result = format!(
             "{} of {} images (95% interval {})",
             percent(worst.accuracy()),

@@ -57,7 +57,8 @@ pub fn render(findings: Findings, model: &str, setup: &str, warnings: &[String])
 
 /// The whole matrix, unless it has too many classes to read.
 fn confusion(findings: Findings) -> Option<Heat> {
-    let (counts, classes) = (&findings.audit.confusion, &findings.audit.classes);
+    let counts = &findings.audit.confusion;
+    let classes = &findings.audit.classes;
     let answers: BTreeSet<_> = counts.keys().flat_map(|&(label, answer)| [label, answer]).collect();
     if answers.len() > MOST_CLASSES {
         return None;
@@ -85,7 +86,8 @@ fn confusion(findings: Findings) -> Option<Heat> {
 
 /// Failures of different images, from each attack in turn.
 fn examples(findings: Findings) -> Result<Vec<Figure>> {
-    let (data, grades) = (findings.data, &findings.audit.grades.0);
+    let data = findings.data;
+    let grades = &findings.audit.grades.0;
     let in_turn = (0..MOST_EXAMPLES).flat_map(|n| {
         grades.iter().rev().filter_map(move |grade| Some((grade, grade.examples.get(n)?)))
     });
@@ -94,7 +96,8 @@ fn examples(findings: Findings) -> Result<Vec<Figure>> {
         .filter(|(_, example)| seen.insert(example.image))
         .take(MOST_EXAMPLES)
         .map(|(grade, example)| {
-            let (image, before) = (example.image, data.images(example.image..example.image + 1));
+            let image = example.image;
+            let before = data.images(example.image..example.image + 1);
             let change = picture::stretched_change(&before, &example.pixels);
             let [label, answer] =
                 [data.labels()?[image] as usize, example.answer].map(|it| findings.class_name(it));

@@ -16,7 +16,8 @@ pub(super) fn distance(l2: Option<f64>) -> String {
 
 /// The rule in a line.
 pub fn describe(rule: &Rule) -> String {
-    let (gate, threshold) = (rule.fitting.gate, rule.calibration().threshold);
+    let gate = rule.fitting.gate;
+    let threshold = rule.calibration().threshold;
     match rule.squeezer() {
         Some(squeezer) => format!(
             "gate {gate}; alarm when d and the drop under {squeezer} squeezing both pass {threshold:.3}"

@@ -155,8 +155,8 @@ fn figures(study: &Study) -> Result<Vec<Figure>> {
         (10, "Benign images beyond the radius", vec![by_distance(&all_sets)]),
     ];
     let figure = |(number, title, charts): (u8, &str, Vec<Result<Chart>>)| {
-        let (title, numbers) =
-            (format!("Figure {number}. {title}"), Some(comparisons(study, Some(number))));
+        let title = format!("Figure {number}. {title}");
+        let numbers = Some(comparisons(study, Some(number)));
         Ok(Figure { title, charts: charts.into_iter().collect::<Result<_>>()?, numbers })
     };
     let roc = study
@@ -184,8 +184,8 @@ fn curve(study: &Study) -> Result<Chart> {
         values.iter().filter(|&&it| bin_of(it) == bin).count() as f64 / values.len().max(1) as f64
     };
     let shares = (0..BINS).filter_map(|bin| {
-        let (attacked, total) =
-            (density(&attacks, bin), density(&attacks, bin) + density(&benign, bin));
+        let attacked = density(&attacks, bin);
+        let total = density(&attacks, bin) + density(&benign, bin);
         (total > 0.0).then(|| ((bin as f64 + 0.5) / BINS as f64, attacked / total))
     });
     let line = (0..=200)

@@ -74,7 +74,8 @@ pub fn differences(comparisons: &[Comparison]) -> Table {
 pub fn render(comparisons: &[Comparison], setup: &str, notes: &[String]) -> Result<String> {
     let grids = comparisons.iter().filter(|it| it.experiment != Experiment::Methods);
     let grids: Vec<_> = grids.map(|it| (title(it.experiment), maps(it))).collect();
-    let (methods, differences) = (Serde(methods(comparisons)), Serde(differences(comparisons)));
+    let methods = Serde(methods(comparisons));
+    let differences = Serde(differences(comparisons));
     page::render(
         "noise.html",
         TITLE,

@@ -66,11 +66,14 @@ pub fn single(data: &Dataset, image: usize) -> Result<Vec<u8>> {
 /// colour; any other number shows the first as grey.
 pub fn grid(shape: Shape, rows: &[Vec<f32>]) -> Result<Vec<u8>> {
     let zoom = (CELL / shape.height.max(shape.width)).max(1);
-    let (across, down) = (shape.width * zoom + GAP, shape.height * zoom + GAP);
+    let across = shape.width * zoom + GAP;
+    let down = shape.height * zoom + GAP;
     let columns = rows.iter().map(|row| row.len() / shape.size()).max().unwrap_or(0);
     let colour = |x: usize, y: usize| {
-        let (x, y) = (x.checked_sub(GAP)?, y.checked_sub(GAP)?);
-        let (row, column) = (y % down / zoom, x % across / zoom);
+        let x = x.checked_sub(GAP)?;
+        let y = y.checked_sub(GAP)?;
+        let row = y % down / zoom;
+        let column = x % across / zoom;
         let image = rows.get(y / down)?.chunks(shape.size()).nth(x / across)?;
         let pixel = (row < shape.height && column < shape.width)
             .then(|| (row * shape.width + column) * shape.channels)?;

@@ -33,7 +33,8 @@ struct Column {
 
 impl Column {
     fn all(results: &Results) -> Vec<Self> {
-        let (grading, further) = (&results.settings.grading, &results.settings.further_epsilons);
+        let grading = &results.settings.grading;
+        let further = &results.settings.further_epsilons;
         let attacked = || grading.attacks.iter().map(|attack| attack.name()).chain(["worst"]);
         let own = ["clean", "noise"].into_iter().chain(attacked()).map(|it| Self {
             name: it.to_owned(),
@@ -111,7 +112,8 @@ pub fn gaps(results: &Results) -> Vec<String> {
 
 /// A row for each finished cell. It holds only numbers, and a failed cell's are empty.
 pub fn csv(results: &Results) -> Result<Vec<u8>> {
-    let (columns, mut writer) = (Column::all(results), csv::Writer::from_writer(Vec::new()));
+    let columns = Column::all(results);
+    let mut writer = csv::Writer::from_writer(Vec::new());
     let header = CSV_COORDINATES.map(String::from);
     let header: Vec<_> =
         header.into_iter().chain(columns.iter().map(|it| it.name.clone())).collect();
@@ -140,8 +142,9 @@ pub fn render(results: &Results, setup: &str) -> Result<String> {
     let distinct = |axis: usize| grouped(&results.cells, |it| coordinates(it.cell)[axis]).len();
     let mut axes = [0, 1, 2, 3, 4];
     axes.sort_by_key(|&axis| std::cmp::Reverse(distinct(axis)));
-    let (down, across, rest) =
-        (axes[0].min(axes[1]), axes[0].max(axes[1]), [axes[2], axes[3], axes[4]]);
+    let down = axes[0].min(axes[1]);
+    let across = axes[0].max(axes[1]);
+    let rest = [axes[2], axes[3], axes[4]];
     let facets = grouped(&results.cells, |it| rest.map(|axis| coordinates(it.cell)[axis]));
     let facets = facets.iter().take(MOST_FACETS).map(|cells| {
         let title = rest
@@ -160,7 +163,8 @@ pub fn render(results: &Results, setup: &str) -> Result<String> {
         };
         (title, Column::all(results).iter().map(map).collect::<Vec<_>>())
     });
-    let (facets, gaps) = (facets.collect::<Vec<_>>(), gaps(results));
+    let facets = facets.collect::<Vec<_>>();
+    let gaps = gaps(results);
     page::render(
         "sweep.html",
         TITLE,

@@ -104,7 +104,8 @@ pub fn run(
         Scale::Quick => (10_000, 100, brief(1)),
         Scale::Full => (usize::MAX, 500, standard.clone()),
     };
-    let (part, test) = (data.drawn(training_images, seed)?, test.drawn(images, seed)?);
+    let part = data.drawn(training_images, seed)?;
+    let test = test.drawn(images, seed)?;
     let usual = Fitting { calibration_images: images, seed, ..Fitting::default() };
     // The paper's own detector has no squeezing, and `mlp` is quick on all the data.
     let plain = Fitting { squeeze: Squeezing::Off, ..usual.clone() };
@@ -151,7 +152,9 @@ impl Pair<'_> {
         let curve =
             Calibration::fit(&differences(&attacks, GATES[0]), &benign, fitting.false_alarms);
         let bands = GATES.map(|gate| bands(&differences(&attacks, gate), &curve));
-        let (partner, training_images, rule) = (partner.to_string(), data.count(), detector.rule);
+        let partner = partner.to_string();
+        let training_images = data.count();
+        let rule = detector.rule;
         let study = Study {
             network,
             partner,
@@ -179,16 +182,17 @@ fn sets(
     seed: u64,
     observer: Observer,
 ) -> Result<[Vec<Point>; 4]> {
-    let (model, partner) =
-        (Network::new(kernels, &detector.model)?, Network::new(kernels, &detector.partner)?);
+    let model = Network::new(kernels, &detector.model)?;
+    let partner = Network::new(kernels, &detector.partner)?;
     let originals = &assessment.originals;
-    let (before, size) =
-        (predict(&model, originals, None, observer)?, originals.shape().size() as f64);
+    let before = predict(&model, originals, None, observer)?;
+    let size = originals.shape().size() as f64;
     let mut guard = Guard::new(kernels, detector, originals.count())?;
     let mut points = |images: &Dataset| -> Result<Vec<Point>> {
-        let (judged, norms) =
-            (guard.judge_all(images, &mut |_| {})?, Norms::between(originals, images));
-        let (own, other) = (activity(&model, images)?, activity(&partner, images)?);
+        let judged = guard.judge_all(images, &mut |_| {})?;
+        let norms = Norms::between(originals, images);
+        let own = activity(&model, images)?;
+        let other = activity(&partner, images)?;
         let point = |image: usize| Point {
             image,
             original_confidence: before[image].confidence,
@@ -217,8 +221,8 @@ fn sets(
             |point: &Point| outcomes[point.image].success && outcomes[point.image].was_correct();
         Ok(points(&crafted.images)?.into_iter().filter(reached).collect())
     };
-    let (attacks, distortions) =
-        (at_lambda(ATTACK_LAMBDA, Target::Random)?, at_lambda(DISTORTION_LAMBDA, Target::Own)?);
+    let attacks = at_lambda(ATTACK_LAMBDA, Target::Random)?;
+    let distortions = at_lambda(DISTORTION_LAMBDA, Target::Own)?;
     let mut of_kind = |kind| assessment.set(kind).map_or(Ok(Vec::new()), |set| points(&set.images));
     Ok([attacks, distortions, of_kind(Kind::Noisy)?, of_kind(Kind::PaintedFrame)?])
 }
@@ -249,7 +253,8 @@ fn radius(study: &Study) -> Option<f64> {
 
 fn compare(study: &Study, benign: &[f32]) -> Vec<Comparison> {
     let Study { attacks, distortions, curve, .. } = study;
-    let (usual, strict) = (differences(attacks, GATES[0]), differences(attacks, GATES[2]));
+    let usual = differences(attacks, GATES[0]);
+    let strict = differences(attacks, GATES[2]);
     let above = |values: &[f32], limit: f32| share(values, |&value| value > limit);
     let typical = |points: &[Point], value: fn(&Point) -> f64| median(points.iter().map(value));
     let transferred =

@@ -136,8 +136,10 @@ impl Protocol {
         let rows = csv::Reader::from_reader(text.as_bytes()).into_deserialize().map(|row| {
             let Published { alpha, beta, epsilon, zeta, clean, noise, fgsm } =
                 row.expect("the built-in tables parse");
-            let (alpha, beta) = (alpha.unwrap_or(usual.alpha), beta.unwrap_or(usual.beta));
-            let (epsilon, zeta) = (epsilon.unwrap_or(usual.epsilon), zeta.unwrap_or(usual.zeta));
+            let alpha = alpha.unwrap_or(usual.alpha);
+            let beta = beta.unwrap_or(usual.beta);
+            let epsilon = epsilon.unwrap_or(usual.epsilon);
+            let zeta = zeta.unwrap_or(usual.zeta);
             Row {
                 cell: Cell { alpha, beta, epsilon, zeta, ..usual },
                 published: [clean, noise, fgsm],

@@ -102,7 +102,8 @@ impl Folder {
 
     /// Reads every cell of the grid, and refuses one that was made with other settings.
     pub fn results(&self) -> Result<Results> {
-        let (mut cells, mut missing) = (Vec::new(), Vec::new());
+        let mut cells = Vec::new();
+        let mut missing = Vec::new();
         for &cell in &self.plan.cells {
             if !self.has(cell) {
                 missing.push(cell);

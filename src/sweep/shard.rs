@@ -24,11 +24,9 @@ impl Shard {
             std::env::var(format!("SLURM_ARRAY_TASK_{name}")).ok()?.parse::<usize>().ok()
         };
         let Some(id) = variable("ID") else { return Ok(Self::WHOLE) };
-        let (first, step, count) = (
-            variable("MIN").unwrap_or(0),
-            variable("STEP").unwrap_or(1).max(1),
-            variable("COUNT").unwrap_or(0),
-        );
+        let first = variable("MIN").unwrap_or(0);
+        let step = variable("STEP").unwrap_or(1).max(1);
+        let count = variable("COUNT").unwrap_or(0);
         let place = |id: usize| id.saturating_sub(first) / step;
         let even = place(id) <= count
             && count > 0

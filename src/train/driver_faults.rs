@@ -98,7 +98,8 @@ fn the_self_check_runs_the_very_shaders_of_the_work_and_changes_no_result() -> R
 
 #[test]
 fn a_passed_check_is_cached_for_its_model_only() -> Result<()> {
-    let (folder, data) = (tempfile::tempdir().unwrap(), Dataset::sample(Split::Test)?.first(4)?);
+    let folder = tempfile::tempdir().unwrap();
+    let data = Dataset::sample(Split::Test)?.first(4)?;
     let architecture = Architecture::new(&Description::open("mlp")?, data.shape(), 10)?;
     let submissions = |seed| {
         let gpu = Gpu::with_fault(Fault::LostCommands, 0..0)?.with_check_cache(folder.path());

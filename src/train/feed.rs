@@ -14,7 +14,8 @@ pub(super) struct Feed {
 
 impl Feed {
     pub fn new(gpu: &Gpu, data: &Dataset, models: usize) -> Result<Self> {
-        let (size, count) = (data.shape().size(), data.count());
+        let size = data.shape().size();
+        let count = data.count();
         let (pixels, value_bytes) = match data.pixels() {
             Pixels::Bytes(bytes) => (&bytes[..], 1),
             Pixels::Floats(floats) => (bytemuck::cast_slice(floats), 4),
@@ -24,7 +25,8 @@ impl Feed {
         let shards =
             pixels.chunks(per_shard * size * value_bytes).zip(data.labels()?.chunks(per_shard));
         let shards = shards.enumerate().map(|(index, (pixels, labels))| {
-            let (pixels, labels) = (gpu.upload(pixels)?, gpu.upload(labels)?);
+            let pixels = gpu.upload(pixels)?;
+            let labels = gpu.upload(labels)?;
             Ok(Shard { first: index * per_shard, pixels, bytes: value_bytes == 1, labels })
         });
         Ok(Self {

@@ -123,9 +123,11 @@ impl Run {
 
     /// Takes between one and `most` steps: about a quarter of a second's worth, within one epoch.
     pub(super) fn advance_briefly(&mut self, most: usize, observer: Observer) -> Result<()> {
-        let (count, size) = (self.trainer.feed.count, self.trainer.batch_size());
+        let count = self.trainer.feed.count;
+        let size = self.trainer.batch_size();
         let per_epoch = self.trainer.steps_per_epoch();
-        let (epoch, place) = (self.taken / per_epoch, self.taken % per_epoch);
+        let epoch = self.taken / per_epoch;
+        let place = self.taken % per_epoch;
         let start = Instant::now();
         let (plan, steps, images) = match &self.short_step {
             Some(short) if place == count / size => (short, 1, count % size),

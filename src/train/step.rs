@@ -14,8 +14,9 @@ impl Trainer {
     /// One step on the next `images` images, at most [`Trainer::batch_size`]. Each run of the plan
     /// takes a further step.
     pub fn step(&self, images: usize) -> Result<Plan> {
-        let (kernels, full, most) =
-            (self.pass.network().kernels(), self.batch_size(), self.images_at_once());
+        let kernels = self.pass.network().kernels();
+        let full = self.batch_size();
+        let most = self.images_at_once();
         ensure!(
             (1..=full).contains(&images),
             Mismatch,
@@ -65,9 +66,11 @@ impl Trainer {
     /// The gradient of the next `images` images' share of the loss, in a step of `step_images`.
     fn differentiate(&self, images: usize, step_images: usize, into: &[Buffer]) -> Result<Plan> {
         let Self { pass, clocks, terms, .. } = self;
-        let (kernels, training) = (pass.network().kernels(), &self.settings[0]);
-        let (gpu, clip, trades) =
-            (kernels.gpu(), !training.no_clip, training.method == Method::Trades);
+        let kernels = pass.network().kernels();
+        let training = &self.settings[0];
+        let gpu = kernels.gpu();
+        let clip = !training.no_clip;
+        let trades = training.method == Method::Trades;
         let copies = |first: usize, count: usize| {
             pass.batch()
                 .range(first * images, count * self.images_at_once())
@@ -75,7 +78,8 @@ impl Trainer {
         };
         let copy_for =
             |wanted| terms.iter().position(|&term| term == wanted).map(|first| copies(first, 1));
-        let (all, clean) = (copies(0, terms.len()), copy_for(Term::Clean));
+        let all = copies(0, terms.len());
+        let clean = copy_for(Term::Clean);
         let mode = Mode::Training(clocks);
         let mut fresh = all;
         let mut divergence = Plan::new(gpu);

@@ -76,7 +76,8 @@ impl Trainer {
 
     /// Prepares to train a [trainable](Network::trainable) network's models in place, each with its own settings.
     pub fn new(network: &Network, data: &Dataset, settings: &[Training]) -> Result<Self> {
-        let (gpu, models) = (network.gpu(), network.models());
+        let gpu = network.gpu();
+        let models = network.models();
         ensure!(
             settings.len() == models,
             Mismatch,
@@ -94,8 +95,8 @@ impl Trainer {
         data.check_labels(network.architecture().classes())?;
 
         let (watch, rest) = Watch::split(data, &settings[0])?.unzip();
-        let (feed, terms) =
-            (Feed::new(gpu, rest.as_ref().unwrap_or(data), models)?, Term::all_in(&settings[0]));
+        let feed = Feed::new(gpu, rest.as_ref().unwrap_or(data), models)?;
+        let terms = Term::all_in(&settings[0]);
         let size = settings[0].batch_size.min(feed.count);
         let parts = size.div_ceil((network.most_images() / terms.len()).max(1));
         let pass = fitting(network, size.div_ceil(parts), |images| {
@@ -200,8 +201,10 @@ impl Trainer {
 
     /// Sets the clocks to a step, counted from 0, and gives the device its epoch's order and table.
     pub(super) fn go_to(&self, step: usize) -> Result<()> {
-        let (gpu, per_epoch) = (self.pass.network().gpu(), self.steps_per_epoch());
-        let (epoch, position) = (step / per_epoch, (step % per_epoch * self.batch_size()) as u32);
+        let gpu = self.pass.network().gpu();
+        let per_epoch = self.steps_per_epoch();
+        let epoch = step / per_epoch;
+        let position = (step % per_epoch * self.batch_size()) as u32;
         self.feed.shuffle(gpu, self.settings.iter().map(|it| it.seed), epoch)?;
         if let Some(table) = &self.table {
             let steps = || epoch * per_epoch..(epoch + 1) * per_epoch;

@@ -73,10 +73,12 @@ mod tests {
 
     #[test]
     fn a_lost_device_is_named_and_the_checkpoint_carries_on() -> Parsed<()> {
-        let (folder, data) = (tempfile::tempdir()?, Dataset::sample(Split::Train)?.first(100)?);
+        let folder = tempfile::tempdir()?;
+        let data = Dataset::sample(Split::Train)?.first(100)?;
         let architecture = Architecture::new(&Description::open("mlp")?, data.shape(), 10)?;
         let training = Training { epochs: 3, ..Training::default() };
-        let (path, stop) = (&folder.path().join("checkpoint"), &AtomicBool::new(false));
+        let path = &folder.path().join("checkpoint");
+        let stop = &AtomicBool::new(false);
         let run = |gpu: &Gpu, observer: Observer| {
             let checkpoints = Checkpoints { path, interval: Duration::ZERO, stop };
             train_with_checkpoints(
@@ -88,7 +90,8 @@ mod tests {
                 observer,
             )
         };
-        let (doomed, spare) = (Gpu::new()?, Gpu::new()?);
+        let doomed = Gpu::new()?;
+        let spare = Gpu::new()?;
         let failed = run(&doomed, &mut |progress| {
             if let Progress::Training { epoch: 2, .. } = progress {
                 doomed.lose_the_device();

@@ -74,8 +74,9 @@ impl Watch {
             ..Grading::default()
         };
         let grades = evaluate(&Network::new(kernels, &model)?, &self.0, &grading, &mut |_| {})?;
-        let (clean, pgd, epoch) =
-            (grades.clean().accuracy(), grades.worst().accuracy(), history.epochs.len());
+        let clean = grades.clean().accuracy();
+        let pgd = grades.worst().accuracy();
+        let epoch = history.epochs.len();
         let labels: Vec<_> = self.0.labels()?.iter().map(|&label| label as usize).collect();
         let one_class = is_nearly_constant(&grades.clean().answers) && !is_nearly_constant(&labels);
         let best = history.best.as_ref().and_then(|(epoch, _)| history.epochs[epoch - 1].held_out);

@@ -36,8 +36,9 @@ fn grade(model: &Model, data: &Dataset, grading: &Grading) -> Outcome<Grades> {
 fn logits_and_fgsm_match_the_reference_with_dropout_off() -> Outcome {
     let (architecture, data) = tiny_problem(7)?;
     let model = Model::initial(&architecture, 2);
-    let (network, net, images) =
-        (Network::new(&kernels(), &model)?, Net::new(&model), widen(&data.images(0..7)));
+    let network = Network::new(&kernels(), &model)?;
+    let net = Net::new(&model);
+    let images = widen(&data.images(0..7));
     let images = || images.chunks(data.shape().size());
 
     let logits: Vec<_> = predict(&network, &data, Some(3), &mut |_| {})?
@@ -88,7 +89,8 @@ fn restarts_only_lower_the_accuracy() -> Outcome {
         Grading { attacks: vec![Attack::Pgd], steps: Some(1), step_size: Some(0.03), ..at(0.2) };
     let [once, thrice] = [1, 3]
         .map(|restarts| grade(digit_model(), &digits(200)?, &Grading { restarts, ..weak.clone() }));
-    let (once, thrice) = (&once?.0[2], &thrice?.0[2]);
+    let once = &once?.0[2];
+    let thrice = &thrice?.0[2];
     assert!(
         thrice.count() < once.count()
             && once.correct.iter().zip(&thrice.correct).all(|(once, thrice)| once >= thrice)

@@ -19,10 +19,12 @@ fn intervals_are_wilsons() {
 
 #[test]
 fn its_parts_agree_with_the_grades() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(150)?);
+    let network = Network::new(&kernels(), digit_model())?;
+    let data = digits(150)?;
     let grading = Grading { epsilon: 0.04, zeta: 0.04, ..Grading::for_audit() };
     let audit = audit(None, &network, &data, &grading, &mut |_| {})?;
-    let (worst, curve) = (audit.grades.worst(), &audit.curve.accuracy);
+    let worst = audit.grades.worst();
+    let curve = &audit.curve.accuracy;
     let diagonal: usize = audit
         .confusion
         .iter()
@@ -83,13 +85,15 @@ fn a_model_that_rounds_its_input_is_caught_masking_its_gradients() -> Outcome {
 
 #[test]
 fn a_transfer_attack_sees_only_its_source() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(100)?);
+    let network = Network::new(&kernels(), digit_model())?;
+    let data = digits(100)?;
     let transfer_model =
         Network::new(&kernels(), &Model::initial(digit_model().architecture(), 9))?;
     let grading = Grading { epsilon: 0.1, ..Grading::default() };
     let [own, other] = [&network, &transfer_model]
         .map(|it| evaluate_transfer(Some(it), &network, &data, &grading, &mut |_| {}));
-    let (own, other) = (own?, other?);
+    let own = own?;
+    let other = other?;
     assert_eq!(own.clean(), other.clean());
     assert!(own.accuracy("pgd") < Some(0.1) && other.accuracy("pgd") > Some(0.7));
     Ok(())

@@ -98,7 +98,8 @@ fn training_reports_its_keys_and_repeats_byte_for_byte() -> Outcome {
 
 #[test]
 fn eval_shows_pgd_beside_fgsm_and_says_how_many_images_it_took() -> Outcome {
-    let (shell, eval) = (Shell::with_model()?, "eval model --data sample --split train --steps 3");
+    let shell = Shell::with_model()?;
+    let eval = "eval model --data sample --split train --steps 3";
     let report = shell.json(eval)?;
     let accuracy = |name: &str| report["accuracy"][name].as_f64().unwrap_or(f64::NAN);
     assert!(
@@ -201,7 +202,8 @@ fn with_no_adapter_it_says_what_to_install() -> Outcome {
 
 #[test]
 fn only_tune_writes_a_tuning_and_later_commands_read_it() -> Outcome {
-    let (shell, work) = (Shell::with_model()?, "--arch mlp --only inference-1");
+    let shell = Shell::with_model()?;
+    let work = "--arch mlp --only inference-1";
     let report = shell.json(&format!("bench {work} --seconds 0.01 --profile"))?;
     assert_eq!(report["steps"][0]["profile"][0]["label"], "fc1: forward + relu1");
     assert!(report["ceiling"]["gflops"].as_f64() > Some(0.0));

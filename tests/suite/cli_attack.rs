@@ -42,9 +42,11 @@ fn an_archive_holds_what_the_report_says_at_another_batch_size() -> Outcome {
         "{rate}"
     );
 
-    let (path, data) = (shell.path("x.npz"), digits(30)?);
+    let path = shell.path("x.npz");
+    let data = digits(30)?;
     assert_eq!(array::<f32>(&path, "originals")?, (vec![30, 1, 28, 28], data.images(0..30)));
-    let (labels, targets) = (array::<i64>(&path, "labels")?.1, array::<i64>(&path, "targets")?.1);
+    let labels = array::<i64>(&path, "labels")?.1;
+    let targets = array::<i64>(&path, "targets")?.1;
     assert!(labels.iter().zip(&targets).all(|(label, target)| (label + 1) % 10 == *target));
     let again = shell.json("predict model --data x.npz --batch-size 7")?;
     let reached: Vec<_> = column(&again, "predictions", "class")
@@ -65,7 +67,8 @@ fn success_is_judged_on_the_saved_pictures_which_stay_in_the_ball() -> Outcome {
     let pictures = (0..30).map(|image| {
         Ok(image::open(shell.path(&format!("pictures/{image:05}.png")))?.into_bytes())
     });
-    let (bytes, originals) = (pictures.collect::<Outcome<Vec<_>>>()?.concat(), digits(30)?);
+    let bytes = pictures.collect::<Outcome<Vec<_>>>()?.concat();
+    let originals = digits(30)?;
     let saved = Dataset::new(originals.shape(), Pixels::Bytes(bytes), None)?;
     assert!(
         saved.images(0..30).iter().zip(originals.images(0..30)).all(|(a, b)| (a - b).abs() <= 0.03)
@@ -149,7 +152,8 @@ fn a_detector_file_works_without_the_model_beside_it() -> Outcome {
             .filter(|&&verdict| verdict == "adversarial")
             .count())
     };
-    let (caught, false_alarms) = (alarms("x.npz")?, alarms("sample")?);
+    let caught = alarms("x.npz")?;
+    let false_alarms = alarms("sample")?;
     assert!(caught >= 25 && false_alarms <= 3, "{caught} and {false_alarms} of 30");
     let graded = shell.text("detect eval guard --data sample --limit 10")?;
     assert!(
@@ -166,7 +170,8 @@ fn a_detector_file_works_without_the_model_beside_it() -> Outcome {
 
 #[test]
 fn the_page_has_every_figure_and_keeps_the_users_text_as_text() -> Outcome {
-    let (data, test) = (Dataset::sample(Split::Train)?.first(1000)?, digits(12)?);
+    let data = Dataset::sample(Split::Train)?.first(1000)?;
+    let test = digits(12)?;
     let fitting = Fitting { calibration_images: 12, false_alarms: 0.05, ..Fitting::default() };
     let training = Training {
         method: Method::Standard,

@@ -11,7 +11,8 @@ fn the_default_attacks_are_a_fixed_list_and_give_an_upper_bound() -> Outcome {
     let names: Vec<_> = report["accuracy"].as_object().ok_or("no accuracy")?.keys().collect();
     assert_eq!(names, ["apgd", "clean", "fgsm", "noise", "pgd", "square-probe", "worst"]);
     assert!(report["verdict"].to_string().contains("upper bound"));
-    let (worst, interval) = (report["accuracy"]["worst"].as_f64(), &report["intervals"]["worst"]);
+    let worst = report["accuracy"]["worst"].as_f64();
+    let interval = &report["intervals"]["worst"];
     assert!(interval[0].as_f64() < worst && worst < interval[1].as_f64());
     assert!(
         report["curve"]["accuracy"][6].is_number() && report["classes"][0]["worst"].is_number()
@@ -63,7 +64,8 @@ fn a_transfer_is_named_in_the_result() -> Outcome {
 
 #[test]
 fn normalising_inside_the_model_or_by_flags_gives_the_same_grades() -> Outcome {
-    let (shell, flags) = (Shell::with_model()?, "--mean -0.02 --std 0.25");
+    let shell = Shell::with_model()?;
+    let flags = "--mean -0.02 --std 0.25";
     shell.text("export model --out plain.onnx")?;
     shell.text(&format!("export model --out inside.onnx {flags}"))?;
     let attacks = gibbon::attack::Attack::ALL.map(|attack| attack.name()).join(",");
@@ -72,7 +74,8 @@ fn normalising_inside_the_model_or_by_flags_gives_the_same_grades() -> Outcome {
             "eval {model} --data sample --limit 12 --epsilon 0.07 --steps 20 --attack {attacks}"
         ))
     };
-    let (inside, outside) = (grade("inside.onnx")?, grade(&format!("plain.onnx {flags}"))?);
+    let inside = grade("inside.onnx")?;
+    let outside = grade(&format!("plain.onnx {flags}"))?;
     assert_eq!([&inside["accuracy"], &inside["zeta"]], [&outside["accuracy"], &outside["epsilon"]]);
     assert!((0.05..0.7).contains(&inside["accuracy"]["worst"].as_f64().ok_or("no worst case")?));
     std::fs::copy(fixture("cases/digits.onnx"), shell.path("foreign.onnx"))?;

@@ -29,7 +29,8 @@ fn unpacked(name: &str) -> Outcome<Vec<u8>> {
 
 #[test]
 fn the_sample_is_the_start_of_mnist() -> Outcome {
-    let (train, test) = (Dataset::sample(Split::Train)?, open("sample")?);
+    let train = Dataset::sample(Split::Train)?;
+    let test = open("sample")?;
     assert_eq!((train.count(), test.count(), test.shape()), (5000, 1000, Shape::new(1, 28, 28)));
     assert_eq!(
         (&train.labels()?[..5], &test.labels()?[..5]),
@@ -61,7 +62,9 @@ fn idx_files_read_alike_however_they_are_named_and_packed() -> Outcome {
 
 #[test]
 fn a_damaged_idx_file_names_its_fault() -> Outcome {
-    let (folder, plain, gzipped) = (tempfile::tempdir()?, unpacked(IMAGES)?, packed(IMAGES)?);
+    let folder = tempfile::tempdir()?;
+    let plain = unpacked(IMAGES)?;
+    let gzipped = packed(IMAGES)?;
     assert_refused(open(folder.path()), "no t10k-images-idx3-ubyte");
     std::fs::write(folder.path().join(LABELS), packed(LABELS)?)?;
     let mut wrong_sum = gzipped.clone();
@@ -114,10 +117,8 @@ fn a_wrong_npz_file_names_its_fault() -> Outcome {
     ] {
         assert_refused(open(fixture(&format!("npz/{name}.npz"))), cause);
     }
-    let (path, mut bytes) = (
-        tempfile::NamedTempFile::new()?.into_temp_path(),
-        std::fs::read(fixture("npz/good-plain.npz"))?,
-    );
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
+    let mut bytes = std::fs::read(fixture("npz/good-plain.npz"))?;
     std::fs::write(&path, &bytes[..400])?;
     assert_refused(open(&path), "truncated");
     bytes[400] ^= 1;

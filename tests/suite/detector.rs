@@ -42,21 +42,24 @@ fn detector() -> &'static Detector {
 
 #[test]
 fn a_verdict_follows_from_the_two_probabilities_alone_or_in_a_batch() -> Outcome {
-    let (Detector { model, partner, rule, .. }, data) = (detector(), digits(60)?);
+    let Detector { model, partner, rule, .. } = detector();
+    let data = digits(60)?;
     let judgements = Guard::new(&kernels(), detector(), 25)?.judge_all(&data, &mut |_| {})?;
-    let (mut guard, model, partner) =
-        (Guard::new(&kernels(), detector(), 1)?, Net::new(model), Net::new(partner));
+    let mut guard = Guard::new(&kernels(), detector(), 1)?;
+    let model = Net::new(model);
+    let partner = Net::new(partner);
     for (image, judgement) in data.images(0..60).chunks(784).zip(&judgements) {
         let probability = |net: &Net, image: &[f64]| {
             (-cross_entropy(&net.logits(image), judgement.class).0).exp() as f32
         };
-        let (wide, own) = (widen(image), probability(&model, &widen(image)));
+        let wide = widen(image);
+        let own = probability(&model, &widen(image));
         let squeezed: Vec<_> = squeeze(Squeezer::Bits(1), false, data.shape(), &wide)
             .iter()
             .map(|it| it.value)
             .collect();
-        let (difference, drop) =
-            (own - probability(&partner, &wide), own - probability(&model, &squeezed));
+        let difference = own - probability(&partner, &wide);
+        let drop = own - probability(&model, &squeezed);
         assert!(
             (judgement.difference - difference).abs() < 1e-5
                 && (judgement.score - difference.min(drop)).abs() < 1e-5
@@ -114,7 +117,8 @@ fn it_catches_attacks_on_one_model_and_is_evaded_by_an_attack_on_both() -> Outco
 
 #[test]
 fn pgd_has_a_say_in_the_choice_of_the_squeezer() -> Outcome {
-    let (data, fitting) = (training_digits(1500)?, brief(Squeezing::Auto));
+    let data = training_digits(1500)?;
+    let fitting = brief(Squeezing::Auto);
     let (detector, trials) =
         fit(&kernels(), digit_model(), &Partner::Noise, &data, &fitting, &mut |_| {})?;
     let both = |trial: &Trial| trial.misses + trial.pgd_misses.expect("some PGD is confident");
@@ -127,13 +131,12 @@ fn pgd_has_a_say_in_the_choice_of_the_squeezer() -> Outcome {
 
 #[test]
 fn images_that_fitting_saw_are_known_by_hash() -> Outcome {
-    let (seen, fresh) = (training_digits(10)?, digits(10)?);
+    let seen = training_digits(10)?;
+    let fresh = digits(10)?;
     let grade = |data: &Dataset| assess(&kernels(), detector(), data, 0.25, 0, &mut |_| {});
     assert_refused(grade(&seen), "10 of these 10 images were used to fit");
-    let (pixels, labels) = (
-        [seen.images(0..1), fresh.images(0..10)].concat(),
-        [&seen.labels()?[..1], fresh.labels()?].concat(),
-    );
+    let pixels = [seen.images(0..1), fresh.images(0..10)].concat();
+    let labels = [&seen.labels()?[..1], fresh.labels()?].concat();
     let assessment = grade(&Dataset::new(seen.shape(), Pixels::Floats(pixels), Some(labels))?)?;
     assert_eq!((assessment.seen_in_fitting, assessment.originals.count()), (1, 10));
     Ok(())
@@ -150,8 +153,8 @@ fn a_saved_detector_comes_back_whole() -> Outcome {
 
 #[test]
 fn a_twin_is_the_models_own_training_stopped_at_four_fifths() -> Outcome {
-    let (data, settings) =
-        (training_digits(500)?, digit_model().training.clone().ok_or("no settings")?);
+    let data = training_digits(500)?;
+    let settings = digit_model().training.clone().ok_or("no settings")?;
     let after = |epochs| {
         train(
             &kernels(),
@@ -192,8 +195,8 @@ fn what_cannot_be_fitted_is_refused_by_name() -> Outcome {
             &mut |_| {},
         )
     };
-    let (untrained, other) =
-        (Model::initial(digit_model().architecture(), 0), Model::initial(&tiny_problem(1)?.0, 0));
+    let untrained = Model::initial(digit_model().architecture(), 0);
+    let other = Model::initial(&tiny_problem(1)?.0, 0);
     assert_refused(attempt(digit_model(), Partner::Noise, 10), "too few to set a rate of 0.05");
     assert_refused(attempt(&untrained, Partner::Twin, 100), "training settings");
     assert_refused(

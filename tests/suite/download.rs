@@ -27,7 +27,8 @@ fn serve_through<S: Read + Write>(
     scheme: &str,
     wrap: impl Fn(TcpStream) -> S + Send + 'static,
 ) -> Outcome<(String, Receiver<String>)> {
-    let (listener, (log, requests)) = (TcpListener::bind("127.0.0.1:0")?, channel());
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let (log, requests) = channel();
     let address = format!("{scheme}://{}", listener.local_addr()?);
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten().map(wrap) {
@@ -69,7 +70,8 @@ fn remote(address: &str, folders: &[&str]) -> Remote {
 
 #[test]
 fn bad_mirrors_are_passed_over_and_files_come_once() -> Outcome {
-    let ((address, requests), cache) = (serve()?, tempfile::tempdir()?);
+    let (address, requests) = serve()?;
+    let cache = tempfile::tempdir()?;
     let remote = remote(&address, &["gone", "cut", "wrong", "good"]);
     for expected_requests in [8, 0] {
         remote.fetch(Split::Test, cache.path(), &mut |_| {})?;
@@ -83,7 +85,8 @@ fn bad_mirrors_are_passed_over_and_files_come_once() -> Outcome {
 
 #[test]
 fn a_failed_download_leaves_nothing_and_says_where_the_files_go() -> Outcome {
-    let ((address, _), cache) = (serve()?, tempfile::tempdir()?);
+    let (address, _) = serve()?;
+    let cache = tempfile::tempdir()?;
     let fetch =
         || remote(&address, &["wrong", "cut"]).fetch(Split::Test, cache.path(), &mut |_| {});
     assert_refused(fetch(), "the checksum is wrong");
@@ -140,8 +143,10 @@ fn the_systems_certificates_decide_whom_to_trust() -> Outcome {
 #[test]
 fn a_proxy_is_used_unless_the_host_is_excepted() -> Outcome {
     // This proxy refuses everything, so the server hears only from those who go round it.
-    let ((proxy, proxied), (server, direct)) = (serve()?, serve()?);
-    let (mirror, proxy) = (format!("{server}/good"), ("HTTP_PROXY", proxy.as_ref()));
+    let (proxy, proxied) = serve()?;
+    let (server, direct) = serve()?;
+    let mirror = format!("{server}/good");
+    let proxy = ("HTTP_PROXY", proxy.as_ref());
     download_error(&mirror, &[proxy])?;
     assert!(
         proxied.try_recv()?.contains(server.trim_start_matches("http://"))
@@ -178,14 +183,16 @@ fn files_put_in_the_cache_by_hand_are_used() -> Outcome {
 }
 
 fn use_files_put_in_the_cache(name: &str, mirrors: &str) -> Outcome {
-    let ((address, requests), shell) = (serve()?, Shell::with_model()?);
+    let (address, requests) = serve()?;
+    let shell = Shell::with_model()?;
     let predict = || {
         shell
             .command(&format!("predict model --data {name} --limit 1"))
             .env(mirrors, format!("{address}/gone"))
             .assert()
     };
-    let (folder, failure) = (shell.path("cache").join(name), predict().code(1));
+    let folder = shell.path("cache").join(name);
+    let failure = predict().code(1);
     assert!(
         String::from_utf8_lossy(&failure.get_output().stderr).contains(&*folder.to_string_lossy())
     );

@@ -11,7 +11,8 @@ const TRAIN: &str = "train --data sample --arch mlp --method fast --epochs 6";
 /// The first start replaces the old model on purpose, and the later ones resume.
 fn start_until_checkpoint(shell: &Shell) -> Outcome<Child> {
     let saved = || std::fs::read(shell.path("model.checkpoint")).ok();
-    let (before, start) = (saved(), Instant::now());
+    let before = saved();
+    let start = Instant::now();
     let resume = if before.is_some() { " --resume" } else { "" };
     let mut command = shell.process(&format!("{TRAIN} --out model --checkpoint-seconds 0{resume}"));
     let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;

@@ -57,7 +57,8 @@ fn a_checkpoint_carries_on() -> Outcome {
 
 #[test]
 fn a_checkpoint_of_version_1_becomes_named_tensors_and_loses_nothing() -> Outcome {
-    let (shell, kernels) = (Shell::with_fixtures("v1")?, kernels());
+    let shell = Shell::with_fixtures("v1")?;
+    let kernels = kernels();
     let model = Model::load(shell.path("model.safetensors"))?;
     let data = Dataset::open(shell.path("images.csv"), Split::Train, &mut |_| {})?;
     let training = model.training.as_ref().ok_or("no settings")?;
@@ -66,8 +67,10 @@ fn a_checkpoint_of_version_1_becomes_named_tensors_and_loses_nothing() -> Outcom
     resume("resumed.checkpoint")?.save(shell.path("migrated"))?;
 
     let [old, new] = ["resumed.checkpoint", "migrated"].map(|name| std::fs::read(shell.path(name)));
-    let (old, new) = (old?, new?);
-    let (old, new) = (SafeTensors::deserialize(&old)?, SafeTensors::deserialize(&new)?);
+    let old = old?;
+    let new = new?;
+    let old = SafeTensors::deserialize(&old)?;
+    let new = SafeTensors::deserialize(&new)?;
     let parts = [
         ("weights", ""),
         ("means", "optimizer.exp_avg."),

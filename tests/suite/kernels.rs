@@ -64,7 +64,8 @@ fn the_schedule_suits_the_adapter() {
 fn slices_give_the_results_worked_by_hand() -> Outcome {
     let kernels = kernels();
     let run = kernels.on_slices();
-    let (a, b) = ([1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, 8.0]);
+    let a = [1.0, 2.0, 3.0, 4.0];
+    let b = [5.0, 6.0, 7.0, 8.0];
     assert_eq!(run.matmul(&a, &b, 2)?, [19.0, 22.0, 43.0, 50.0]);
     let gradients = run.matmul_backward(&a, &b, 2, &[1.0, 0.0, 0.0, 1.0])?;
     assert_eq!(gradients, (vec![5.0, 7.0, 6.0, 8.0], vec![1.0, 3.0, 2.0, 4.0]));
@@ -80,7 +81,9 @@ fn slices_give_the_results_worked_by_hand() -> Outcome {
     assert!((loss - 2f32.ln()).abs() < 1e-6);
     assert_eq!(gradient, [-0.25, 0.25, 0.25, -0.25]);
 
-    let (mut parameters, mut means, mut variances) = ([1.0, 1.0], [0.0; 2], [0.0; 2]);
+    let mut parameters = [1.0, 1.0];
+    let mut means = [0.0; 2];
+    let mut variances = [0.0; 2];
     run.adam([&mut parameters, &mut means, &mut variances], &[3.0, -0.5], 0.25, 0)?;
     assert!((parameters[0] - 0.75).abs() < 1e-6 && (parameters[1] - 1.25).abs() < 1e-6);
 
@@ -101,9 +104,11 @@ fn slices_give_the_results_worked_by_hand() -> Outcome {
 #[test]
 fn wrong_sizes_are_refused_before_anything_runs() -> Outcome {
     let kernels = kernels();
-    let (dense, [input, parameters, values]) =
-        (Convolution::dense(4, 2), [8, 10, 4].map(|size| kernels.gpu().zeros(size)));
-    let (input, parameters, output) = (input?, parameters?, Output::plain(&values?));
+    let dense = Convolution::dense(4, 2);
+    let [input, parameters, values] = [8, 10, 4].map(|size| kernels.gpu().zeros(size));
+    let input = input?;
+    let parameters = parameters?;
+    let output = Output::plain(&values?);
     let convolve =
         |geometry, batch, output| kernels.convolve(&geometry, batch, &input, &parameters, output);
     assert_refused(
@@ -111,10 +116,8 @@ fn wrong_sizes_are_refused_before_anything_runs() -> Outcome {
         "needs 12 values, but its buffer holds 8",
     );
     assert_refused(convolve(dense, Batch::of(2).range(1, 2), &output), "don't fit a capacity of 2");
-    let (aliased, pooled) = (
-        Output::plain(&input),
-        Output { rule: Rule { pool: true, ..Rule::default() }, ..output.clone() },
-    );
+    let aliased = Output::plain(&input);
+    let pooled = Output { rule: Rule { pool: true, ..Rule::default() }, ..output.clone() };
     assert_refused(convolve(dense, Batch::of(2), &aliased), "must be different buffers");
     assert_refused(convolve(dense, Batch::of(2), &pooled), "a fused pool needs even sides");
     let oversized = Convolution::new(Shape::new(1, 2, 2), 1, Window::square(3));

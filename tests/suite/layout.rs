@@ -62,7 +62,8 @@ fn modules_import_only_from_below_and_keep_to_their_jobs() -> Outcome {
     for path in sources(&root)? {
         let first =
             path.strip_prefix(&root)?.iter().next().and_then(|it| it.to_str()).ok_or("no name")?;
-        let (module, text) = (first.trim_end_matches(".rs"), std::fs::read_to_string(&path)?);
+        let module = first.trim_end_matches(".rs");
+        let text = std::fs::read_to_string(&path)?;
         // The command line is a crate of its own, on top of the library.
         if ["lib", "cli"].contains(&module) {
             continue;

@@ -94,10 +94,8 @@ fn a_fixed_lambda_reaches_the_minimum_on_any_device() -> Outcome {
         {
             let (lead, nearest) =
                 linear.optimum(image, |t, lead| 2.0 * LAMBDA * t > 1.0 / (1.0 + lead.exp()));
-            let (found, least) = (
-                -probability.ln() + LAMBDA * distance.powi(2),
-                (-lead).exp().ln_1p() + LAMBDA * nearest.powi(2),
-            );
+            let found = -probability.ln() + LAMBDA * distance.powi(2);
+            let least = (-lead).exp().ln_1p() + LAMBDA * nearest.powi(2);
             assert!((found / least - 1.0).abs() < 1e-3, "image {image}: {found} against {least}");
         }
     }
@@ -124,7 +122,8 @@ fn the_search_finds_the_smallest_change_that_reaches_the_confidence() -> Outcome
 
 #[test]
 fn a_distortion_is_as_large_as_asked_and_keeps_the_class() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(30)?);
+    let network = Network::new(&kernels(), digit_model())?;
+    let data = digits(30)?;
     let crafted = run(&network, &data, &towards(Target::Own, Goal::Distance(2.0)))?;
     for outcome in outcomes(&network, &data, &crafted, &mut |_| {})? {
         assert!(
@@ -141,12 +140,14 @@ fn a_distortion_is_as_large_as_asked_and_keeps_the_class() -> Outcome {
 
 #[test]
 fn an_image_gets_the_same_attack_in_any_batch() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(40)?);
+    let network = Network::new(&kernels(), digit_model())?;
+    let data = digits(40)?;
     // Images that are already 7s finish at once, and leave the batch.
     let recipe = towards(Target::Class(7), Goal::Confidence(0.9));
     let [whole, ones] = [40, 36]
         .map(|size| run(&network, &data, &Recipe { batch_size: Some(size), ..recipe.clone() }));
-    let (whole, ones) = (whole?, ones?);
+    let whole = whole?;
+    let ones = ones?;
     assert!(whole.images == ones.images && whole.lambdas == ones.lambdas);
     let outcomes = outcomes(&network, &data, &whole, &mut |_| {})?;
     assert_eq!(
@@ -158,7 +159,8 @@ fn an_image_gets_the_same_attack_in_any_batch() -> Outcome {
 
 #[test]
 fn pixels_outside_a_region_keep_their_bits_and_targets_are_reached() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(20)?);
+    let network = Network::new(&kernels(), digit_model())?;
+    let data = digits(20)?;
     let stripes =
         Region::Mask { width: 28, pixels: (0..784).map(|pixel| pixel % 2 == 0).collect() };
     for region in [Region::Frame(None), Region::Tape(None), stripes] {
@@ -168,7 +170,8 @@ fn pixels_outside_a_region_keep_their_bits_and_targets_are_reached() -> Outcome 
                 region: Some(region.clone()),
                 ..Recipe::new(attack.within(1.0, None, None))
             };
-            let (crafted, inside) = (run(&network, &data, &recipe)?, region.values(data.shape())?);
+            let crafted = run(&network, &data, &recipe)?;
+            let inside = region.values(data.shape())?;
             let values = crafted
                 .images
                 .images(0..20)
@@ -223,7 +226,8 @@ fn random_targets_are_wrong_classes_of_every_kind() -> Outcome {
 
 #[test]
 fn an_accomplice_is_brought_to_the_target_too() -> Outcome {
-    let (network, data) = (Network::new(&kernels(), digit_model())?, digits(20)?);
+    let network = Network::new(&kernels(), digit_model())?;
+    let data = digits(20)?;
     let other = Network::new(&kernels(), &Model::initial(digit_model().architecture(), 5))?;
     let swayed = |accomplice: Option<Accomplice>| -> Outcome<usize> {
         let crafted = run(

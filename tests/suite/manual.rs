@@ -15,7 +15,8 @@ fn pages() -> Outcome<Vec<(PathBuf, String)>> {
 
 #[test]
 fn every_command_parses() -> Outcome {
-    let (shell, mut count) = (Shell::with_model()?, 0);
+    let shell = Shell::with_model()?;
+    let mut count = 0;
     // The flags before `--help` are parsed, and nothing runs.
     shell.command("eval model --attack nonsense --help").assert().code(2);
     for (_, text) in pages()? {

@@ -98,13 +98,14 @@ fn a_budget_of_zero_gives_the_clean_accuracy(subject: &Subject) -> Outcome {
 }
 
 fn changed_images_stay_in_the_ball_and_in_the_box(subject: &Subject) -> Outcome {
-    let (network, data) = (subject.network()?, digits(6)?);
+    let network = subject.network()?;
+    let data = digits(6)?;
     for (attack, recipe, epsilon) in recipes(subject, 1.0) {
         for clip in [true, false] {
             let images =
                 craft(&network, &data, &Recipe { clip, ..recipe.clone() }, &mut |_| {})?.images;
-            let (moved, name) =
-                (largest_change(recipe.norm, &data, &images), (attack, recipe.norm, clip));
+            let moved = largest_change(recipe.norm, &data, &images);
+            let name = (attack, recipe.norm, clip);
             assert!(moved <= epsilon + 1e-6 && moved > 0.9 * epsilon, "{name:?} moved {moved}");
             let boxed = images.images(0..6).iter().all(|value| (0.0..=1.0).contains(value));
             assert_eq!(boxed, clip, "{name:?}");
@@ -114,7 +115,9 @@ fn changed_images_stay_in_the_ball_and_in_the_box(subject: &Subject) -> Outcome 
 }
 
 fn values_outside_a_region_keep_their_bits(subject: &Subject) -> Outcome {
-    let (network, data, region) = (subject.network()?, digits(3)?, Region::Tape(None));
+    let network = subject.network()?;
+    let data = digits(3)?;
+    let region = Region::Tape(None);
     let free = region.values(data.shape())?;
     for (attack, recipe, _) in recipes(subject, 8.0) {
         let recipe = Recipe { region: Some(region.clone()), ..recipe };
@@ -127,7 +130,8 @@ fn values_outside_a_region_keep_their_bits(subject: &Subject) -> Outcome {
 }
 
 fn grading_twice_gives_the_same_with_dropout_and_at_any_batch_size(subject: &Subject) -> Outcome {
-    let (model, data) = (&subject.model, digits(24)?);
+    let model = &subject.model;
+    let data = digits(24)?;
     let dropping = Architecture::new(
         &model.architecture().description().clone().with_dropout(0.5)?,
         data.shape(),
@@ -145,13 +149,15 @@ fn grading_twice_gives_the_same_with_dropout_and_at_any_batch_size(subject: &Sub
 }
 
 fn multiplying_the_logits_by_a_thousand_hides_nothing(subject: &Subject) -> Outcome {
-    let (mut parameters, data) = (subject.model.parameters().to_vec(), digits(40)?);
+    let mut parameters = subject.model.parameters().to_vec();
+    let data = digits(40)?;
     parameters.last_mut().into_iter().flatten().for_each(|weight| *weight *= 1000.0);
     let sharpened = Model::new(subject.model.architecture().clone(), parameters)?;
     for (norm, epsilon) in subject.budgets {
         let [usual, sharp] =
             [&subject.model, &sharpened].map(|it| grade(it, &data, &grading(norm, 1.5 * epsilon)));
-        let (usual, sharp) = (usual?, sharp?);
+        let usual = usual?;
+        let sharp = sharp?;
         assert!(sharp.worst().count() <= usual.worst().count() && usual.worst().accuracy() < 0.5);
         // Single attacks follow other paths on the sharper loss, and may end an image or two apart.
         for (usual, sharp) in usual.0.iter().zip(&sharp.0).filter(|(it, _)| it.name != "lbfgs") {
@@ -168,7 +174,8 @@ fn multiplying_the_logits_by_a_thousand_hides_nothing(subject: &Subject) -> Outc
 }
 
 fn success_holds_for_saved_bytes_and_at_another_batch_size(subject: &Subject) -> Outcome {
-    let (network, data) = (subject.network()?, digits(10)?);
+    let network = subject.network()?;
+    let data = digits(10)?;
     let unbounded = [Attack::Lbfgs, Attack::Deepfool, Attack::Cw, Attack::Jsma]
         .map(|it| (it, Recipe::new(it.search(None, None, None)), f64::MAX));
     for (attack, recipe, epsilon) in recipes(subject, 2.3).chain(unbounded) {
@@ -177,8 +184,8 @@ fn success_holds_for_saved_bytes_and_at_another_batch_size(subject: &Subject) ->
             if rounded {
                 crafted.round_to_bytes(&data, &recipe);
             }
-            let (judged, name) =
-                (outcomes(&network, &data, &crafted, &mut |_| {})?, (attack, recipe.norm, rounded));
+            let judged = outcomes(&network, &data, &crafted, &mut |_| {})?;
+            let name = (attack, recipe.norm, rounded);
             let singly = predict(&network, &crafted.images, Some(1), &mut |_| {})?;
             assert!(
                 judged.iter().zip(singly).all(|(outcome, again)| outcome.class == again.class),
@@ -195,7 +202,8 @@ fn success_holds_for_saved_bytes_and_at_another_batch_size(subject: &Subject) ->
 }
 
 fn every_attack_that_takes_a_target_reaches_it(subject: &Subject) -> Outcome {
-    let (network, data) = (subject.network()?, digits(10)?);
+    let network = subject.network()?;
+    let data = digits(10)?;
     for attack in
         Attack::ALL.into_iter().filter(|it| ![Attack::Fgsm, Attack::Deepfool].contains(it))
     {

@@ -104,7 +104,8 @@ fn check_slopes(net: Net, image: Vec<f64>) {
     };
     let slope = |nudge: &dyn Fn(&mut Net, &mut [f64], f64)| {
         let [above, below] = [STEP, -STEP].map(|step| {
-            let (mut net, mut image) = (net.clone(), image.clone());
+            let mut net = net.clone();
+            let mut image = image.clone();
             nudge(&mut net, &mut image, step);
             backward(&net, &image).loss
         });

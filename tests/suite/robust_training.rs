@@ -41,7 +41,8 @@ fn schedules_have_their_shapes() {
 }
 
 fn on_digits(training: &Training) -> Outcome<(Trained, Vec<bool>)> {
-    let (data, mut collapses) = (Dataset::sample(Split::Train)?, Vec::new());
+    let data = Dataset::sample(Split::Train)?;
+    let mut collapses = Vec::new();
     let trained =
         train(&kernels(), digit_model().architecture(), &data, training, &mut |progress| {
             if let Progress::Reviewed { collapsed, .. } = progress {
@@ -112,7 +113,8 @@ fn a_collapse_is_reported_and_the_best_weights_are_kept() -> Outcome {
 
 #[test]
 fn the_papers_methods_keep_all_the_data_and_their_last_weights() -> Outcome {
-    let ((architecture, data), mut seen) = (tiny_problem(40)?, 0);
+    let (architecture, data) = tiny_problem(40)?;
+    let mut seen = 0;
     let trained = train(
         &kernels(),
         &architecture,
@@ -135,7 +137,8 @@ fn with_checkpoints(
     training: &Training,
     interrupted: bool,
 ) -> Outcome<gibbon::Result<Trained>> {
-    let ((architecture, data), stop) = (tiny_problem(images)?, AtomicBool::new(false));
+    let (architecture, data) = tiny_problem(images)?;
+    let stop = AtomicBool::new(false);
     let checkpoints = Checkpoints { path, interval: Duration::ZERO, stop: &stop };
     Ok(train_with_checkpoints(&kernels(), &architecture, &data, training, checkpoints, &mut |_| {
         stop.store(interrupted, Ordering::Relaxed)
@@ -160,7 +163,8 @@ fn everything() -> Training {
 fn a_run_that_stops_after_every_step_ends_with_the_same_bits() -> Outcome {
     let (architecture, data) = tiny_problem(30)?;
     for training in [everything(), Training { batch_size: 8, epochs: 3, ..Training::default() }] {
-        let (folder, mut stops) = (tempfile::tempdir()?, 0);
+        let folder = tempfile::tempdir()?;
+        let mut stops = 0;
         let resumed = loop {
             match with_checkpoints(&folder.path().join("checkpoint"), 30, &training, true)? {
                 Err(Error::Interrupted { .. }) => stops += 1,
@@ -201,10 +205,8 @@ fn a_checkpoint_from_other_settings_or_data_is_refused_and_left_alone() -> Outco
 
 #[test]
 fn a_loss_that_is_not_finite_leaves_the_last_good_checkpoint() -> Outcome {
-    let (folder, training) = (
-        tempfile::tempdir()?,
-        Training { learning_rate: 1e30, batch_size: 8, ..Training::default() },
-    );
+    let folder = tempfile::tempdir()?;
+    let training = Training { learning_rate: 1e30, batch_size: 8, ..Training::default() };
     let path = folder.path().join("checkpoint");
     assert_refused(with_checkpoints(&path, 30, &training, false)?, "lower the learning rate");
     // It opens, and leads to the same end.

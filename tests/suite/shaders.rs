@@ -95,7 +95,8 @@ fn each_translates_to_hlsl_that_knows_the_width_of_its_grid() -> Outcome {
 #[test]
 fn no_hlsl_function_is_defined_twice() -> Outcome {
     for wgsl in for_every_back_end() {
-        let (hlsl, mut seen) = (to_hlsl(wgsl)?, std::collections::HashSet::new());
+        let hlsl = to_hlsl(wgsl)?;
+        let mut seen = std::collections::HashSet::new();
         let mut helpers =
             hlsl.lines().filter(|line| !line.starts_with(' ') && line.ends_with(") {"));
         assert_eq!(helpers.find(|&helper| !seen.insert(helper)), None);

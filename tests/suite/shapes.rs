@@ -30,8 +30,8 @@ fn layer() -> impl Strategy<Value = String> {
 }
 
 fn step_matches_the_reference(architecture: &Architecture, images: usize) -> Outcome {
-    let (model, data) =
-        (Model::initial(architecture, 1), random_data(architecture.input(), images, 3)?);
+    let model = Model::initial(architecture, 1);
+    let data = random_data(architecture.input(), images, 3)?;
     let training = Training { method: Method::Standard, ..Training::default() };
     let network = Network::trainable(&kernels(), &model)?;
     let trainer = Trainer::new(&network, &data, &[training])?;
@@ -72,7 +72,8 @@ proptest! {
     fn damaged_files_open_or_are_refused_in_one_line(changes in damage()) {
         let folder = tempfile::tempdir()?;
         let damaged = |name: &str| -> std::io::Result<_> {
-            let (mut bytes, path) = (std::fs::read(fixture("v1").join(name))?, folder.path().join(name.trim_start_matches("sweep/")));
+let mut bytes = std::fs::read(fixture("v1").join(name))?;
+let path = folder.path().join(name.trim_start_matches("sweep/"));
             let length = bytes.len();
             changes.iter().for_each(|&(place, byte)| bytes[place % length] = byte);
             std::fs::write(&path, bytes).map(|()| path)

@@ -72,8 +72,8 @@ fn a_cell_equals_that_model_trained_and_graded_alone() -> Outcome {
 
 #[test]
 fn shards_merge_to_the_whole_and_other_settings_are_refused() -> Outcome {
-    let (shell, sweep) =
-        (Shell::with_model()?, format!("sweep {SHARED} {GRADING} --beta 0,0.2 --seed 0:2"));
+    let shell = Shell::with_model()?;
+    let sweep = format!("sweep {SHARED} {GRADING} --beta 0,0.2 --seed 0:2");
     let whole = shell.json(&format!("{sweep} --out whole"))?;
     let first = shell.json(&format!("{sweep} --shard 3/3 --out shared"))?;
     assert_eq!((cells(&first).len(), &first["missing"][0]["seed"]), (2, &json!(1)));
@@ -148,7 +148,8 @@ fn the_reproduction_sets_each_model_beside_the_published_one() -> Outcome {
 
     let shell = Shell::with_model()?;
     let report = shell.json("reproduce noise --data sample --limit 20 --out paper")?;
-    let (methods, row) = (&report["experiments"][0], &report["experiments"][0]["rows"][1]);
+    let methods = &report["experiments"][0];
+    let row = &report["experiments"][0]["rows"][1];
     assert_eq!([&row["cell"]["alpha"], &row["published"][1]], [0.5, 0.5299]);
     assert!(
         row["measured"]["accuracy"]["pgd"].is_number()

@@ -35,13 +35,15 @@ fn train_in_f64(
     data: &Dataset,
     training: &Training,
 ) -> Outcome<(Vec<Vec<f64>>, Vec<f64>)> {
-    let (mut net, labels) =
-        (Net::new(&Model::initial(architecture, training.seed)), data.labels()?);
+    let mut net = Net::new(&Model::initial(architecture, training.seed));
+    let labels = data.labels()?;
     let mut states: Vec<_> = net.parameters.iter().map(|values| Adam::new(values.len())).collect();
-    let (mut clock, mut losses) = (Clock { seed: training.seed, ..Clock::default() }, Vec::new());
+    let mut clock = Clock { seed: training.seed, ..Clock::default() };
+    let mut losses = Vec::new();
     let steps = training.epochs * data.count().div_ceil(training.batch_size);
     for epoch in 0..training.epochs {
-        let (order, mut total) = (order(data.count(), training.seed, epoch), 0.0);
+        let order = order(data.count(), training.seed, epoch);
+        let mut total = 0.0;
         clock.position = 0;
         for images in order.chunks(training.batch_size) {
             let example =
@@ -126,8 +128,8 @@ fn a_batch_that_does_not_fit_goes_through_in_parts() -> Outcome {
     let network = Network::trainable(&cramped, &Model::initial(&architecture, training.seed))?;
     let trainer = Trainer::new(&network, &data, std::slice::from_ref(&training))?;
     assert_eq!(trainer.step(200)?.labels().filter(|&label| label == "draw").count(), 4);
-    let (split, (parameters, losses)) =
-        (trainer.run(&mut |_| {})?.swap_remove(0), train_in_f64(&architecture, &data, &training)?);
+    let split = trainer.run(&mut |_| {})?.swap_remove(0);
+    let (parameters, losses) = train_in_f64(&architecture, &data, &training)?;
     assert_close(&split.epochs.iter().map(|epoch| epoch.loss).collect::<Vec<_>>(), &losses, 1e-5);
     split
         .model
@@ -227,7 +229,8 @@ fn data_split_over_several_buffers_trains_the_same_model() -> Outcome {
 
 #[test]
 fn a_short_batch_and_more_models_compile_nothing() -> Outcome {
-    let (gpu, (architecture, data)) = (Gpu::new()?, tiny_problem(200)?);
+    let gpu = Gpu::new()?;
+    let (architecture, data) = tiny_problem(200)?;
     let trainer = |models: usize| {
         let network =
             Network::of_many(&Kernels::new(&gpu), &vec![Model::initial(&architecture, 0); models])?;
@@ -284,7 +287,8 @@ fn f16_trains_to_the_same_accuracy() -> Outcome {
         )?;
         Ok((grades.accuracy("clean").unwrap_or(0.0), model))
     });
-    let ((single, single_model), (half, half_model)) = (single?, half?);
+    let (single, single_model) = single?;
+    let (half, half_model) = half?;
     println!("clean accuracy: {single} in f32, {half} in f16");
     assert!(single > 0.85 && (single - half).abs() <= 0.01 && single_model != half_model);
     Ok(())
@@ -292,7 +296,8 @@ fn f16_trains_to_the_same_accuracy() -> Outcome {
 
 #[test]
 fn progress_reaches_the_end() -> Outcome {
-    let ((architecture, data), mut reports) = (tiny_problem(10)?, Vec::new());
+    let (architecture, data) = tiny_problem(10)?;
+    let mut reports = Vec::new();
     train(&kernels(), &architecture, &data, &settings(Method::Standard), &mut |progress| {
         if let Progress::Training { epoch, done, total, .. } = progress {
             reports.push((epoch, done, total));

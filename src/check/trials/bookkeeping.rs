@@ -7,15 +7,17 @@ use crate::kernel::{Clocks, Drawn, Kernels, Moments, Shard};
 use crate::{Result, reference};
 
 pub(super) fn adam(kernels: &Kernels, rig: &mut Rig, size: usize) -> Result<Plan> {
-    let (layout, (clocks, times)) = (rig.per_model(), rig.clocks()?);
+    let layout = rig.per_model();
+    let (clocks, times) = rig.clocks()?;
     // Small parameters and large rates, so that the step is what gets compared.
-    let (parameters, gradient) =
-        (rig.floats(layout, size, [-1e-3, 1e-3])?, rig.floats(layout, size, [-1.0, 1.0])?);
-    let (means, variances) =
-        (rig.floats(layout, size, [-0.1, 0.1])?, rig.floats(layout, size, [0.0, 0.01])?);
+    let parameters = rig.floats(layout, size, [-1e-3, 1e-3])?;
+    let gradient = rig.floats(layout, size, [-1.0, 1.0])?;
+    let means = rig.floats(layout, size, [-0.1, 0.1])?;
+    let variances = rig.floats(layout, size, [0.0, 0.01])?;
     let rates: Vec<_> = (1..=layout.models()).map(|model| 0.1 * model as f32).collect();
     let stepped = |at: At| {
-        let (means, variances) = (means.at(at).to_vec(), variances.at(at).to_vec());
+        let means = means.at(at).to_vec();
+        let variances = variances.at(at).to_vec();
         let mut state = reference::Adam { steps: times[at.model].step, means, variances };
         let mut values = parameters.at(at).to_vec();
         state.step(&mut values, gradient.at(at), rates[at.model].into());
@@ -40,15 +42,17 @@ pub(super) fn adam(kernels: &Kernels, rig: &mut Rig, size: usize) -> Result<Plan
 /// Draws from two shards, with a period shorter than the batch.
 pub(super) fn draw(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -> Result<Plan> {
     const TOTAL: usize = 11;
-    let (batch, gpu, (clocks, times)) = (rig.batch, rig.gpu.clone(), rig.clocks()?);
+    let batch = rig.batch;
+    let gpu = rig.gpu.clone();
+    let (clocks, times) = rig.clocks()?;
     let period = batch.images().div_ceil(2);
     let named = |model: usize, position: usize| (3 * position + model) % TOTAL;
     let source =
         |at: At| named(at.model, (times[at.model].position as usize + at.image % period) % TOTAL);
     let pixels = |image: usize| (0..size).map(move |element| (37 * image + 11 * element) as u8);
 
-    let (images, originals) =
-        (rig.blank(Number::F32, batch, size)?, rig.blank(Number::F32, batch, size)?);
+    let images = rig.blank(Number::F32, batch, size)?;
+    let originals = rig.blank(Number::F32, batch, size)?;
     let labels = rig.blank(WHOLE, batch, 1)?;
     for tensor in [&images, &originals] {
         rig.expect(tensor, |at| pixels(source(at)).map(|byte| f64::from(byte) / 255.0).collect());
@@ -79,7 +83,8 @@ pub(super) fn draw(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -
 
 pub(super) fn look_up(kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
     const PERIOD: usize = 7;
-    let (models, (clocks, times)) = (rig.batch.models(), rig.clocks()?);
+    let models = rig.batch.models();
+    let (clocks, times) = rig.clocks()?;
     let table: Vec<_> = (0..models * PERIOD * 3).map(|entry| 1.0 + entry as f32).collect();
     // A buffer's size gives the number of models, so these can have no guards.
     let values = [0; 3].map(|_| rig.gpu.zeros(models)).into_iter().collect::<Result<Vec<_>>>()?;

@@ -47,7 +47,8 @@ impl Centres {
 
     /// The original, with its free values moved as `change` moves them in a ball of their own.
     fn expected(&self, at: At, change: impl FnOnce(reference::Ball) -> Vec<f64>) -> Vec<f64> {
-        let (whole, Limits { norm, clip, .. }) = (self.originals.at(at), self.limits);
+        let whole = self.originals.at(at);
+        let Limits { norm, clip, .. } = self.limits;
         let original = &self.free(whole.iter().copied());
         let mut moved =
             change(reference::Ball { original, radius: self.radii.at(at)[0], norm, clip })
@@ -60,7 +61,8 @@ impl Centres {
 
     fn ball<'a>(&'a self, images: &'a Tensor) -> Ball<'a> {
         let Limits { size, norm, clip, .. } = self.limits;
-        let (originals, radii) = (&self.originals.buffer, &self.radii.buffer);
+        let originals = &self.originals.buffer;
+        let radii = &self.radii.buffer;
         Ball {
             size,
             originals,
@@ -80,15 +82,17 @@ pub(super) fn add_noise(
     noise: Noise,
     numbered: bool,
 ) -> Result<Plan> {
-    let (batch, centres, (mut clocks, times)) =
-        (rig.batch, Centres::new(rig, limits)?, rig.clocks()?);
+    let batch = rig.batch;
+    let centres = Centres::new(rig, limits)?;
+    let (mut clocks, times) = rig.clocks()?;
     let places: Vec<_> = (0..batch.capacity() as u32).map(|row| 7 * row + 3).collect();
     if numbered {
         clocks = clocks.at_places(&rig.gpu, &places)?;
     }
     let images = rig.blank(Number::F32, batch, limits.size)?;
     rig.expect(&images, |at| {
-        let (clock, row) = (times[at.model], batch.first() + at.image);
+        let clock = times[at.model];
+        let row = batch.first() + at.image;
         let (clock, row) =
             if numbered { (Clock { position: places[row], ..clock }, 0) } else { (clock, row) };
         let draws = centres.free(reference::random(clock, Purpose::Noise, row));
@@ -104,7 +108,9 @@ pub(super) fn ascend(
     stop: bool,
     descend: bool,
 ) -> Result<Plan> {
-    let (batch, size, centres) = (rig.batch, limits.size, Centres::new(rig, limits)?);
+    let batch = rig.batch;
+    let size = limits.size;
+    let centres = Centres::new(rig, limits)?;
     let random = rig.floats(batch, size, [0.0, 1.0])?;
     let images = rig.computed(size, |at, i| {
         if limits.is_free(i) { &random } else { &centres.originals }.at(at)[i]
@@ -143,8 +149,8 @@ pub(super) fn squeeze(
     squeezer: Squeezer,
     soft: bool,
 ) -> Result<Plan> {
-    let (input, output) =
-        (squeezable(rig, shape)?, rig.blank(Number::F32, rig.batch, shape.size())?);
+    let input = squeezable(rig, shape)?;
+    let output = rig.blank(Number::F32, rig.batch, shape.size())?;
     rig.expect(&output, |at| {
         reference::squeeze(squeezer, soft, shape, input.at(at)).iter().map(|it| it.value).collect()
     });
@@ -157,7 +163,8 @@ pub(super) fn squeeze_gradient(
     shape: Shape,
     squeezer: Squeezer,
 ) -> Result<Plan> {
-    let (input, after) = (squeezable(rig, shape)?, rig.images(shape.size())?);
+    let input = squeezable(rig, shape)?;
+    let after = rig.images(shape.size())?;
     let total = rig.images(shape.size())?;
     rig.expect(&total, |at| {
         let gradient = reference::squeeze_gradient(squeezer, shape, input.at(at), after.at(at));

@@ -14,11 +14,14 @@ pub(super) fn loss(
     loss: Option<Loss>,
 ) -> Result<Plan> {
     let batch = rig.batch;
-    let (logits, labels) =
-        (rig.floats(batch, classes, [-spread, spread])?, rig.wholes(1, classes)?);
-    let (weights, totals) = (rig.floats(batch, 1, [0.1, 1.0])?, rig.images(1)?);
+    let logits = rig.floats(batch, classes, [-spread, spread])?;
+    let labels = rig.wholes(1, classes)?;
+    let weights = rig.floats(batch, 1, [0.1, 1.0])?;
+    let totals = rig.images(1)?;
     let expected = |at| {
-        let (logits, label, weight) = (logits.at(at), labels.at(at)[0] as usize, weights.at(at)[0]);
+        let logits = logits.at(at);
+        let label = labels.at(at)[0] as usize;
+        let weight = weights.at(at)[0];
         let (loss, gradient) = match loss {
             Some(Loss::CrossEntropy) => reference::cross_entropy(logits, label),
             Some(Loss::LogOdds) => reference::log_odds(logits, label),
@@ -48,14 +51,17 @@ pub(super) fn objective(
     classes: usize,
     gradient: bool,
 ) -> Result<Plan> {
-    let (batch, random) = (rig.batch, rig.floats(rig.batch, classes, [-5.0, 5.0])?);
+    let batch = rig.batch;
+    let random = rig.floats(rig.batch, classes, [-5.0, 5.0])?;
     // One clear leader keeps the ratio's denominator from cancelling among many classes.
     let logits = rig
         .computed(classes, |at, class| random.at(at)[class] + if class == 1 { 9.0 } else { 0.0 })?;
-    let (labels, rivals, results) =
-        (rig.wholes(1, classes)?, rig.wholes(3, classes)?, rig.blank(Number::F32, batch, 2)?);
+    let labels = rig.wholes(1, classes)?;
+    let rivals = rig.wholes(3, classes)?;
+    let results = rig.blank(Number::F32, batch, 2)?;
     let expected = |at| {
-        let (logits, label) = (logits.at(at), labels.at(at)[0] as usize);
+        let logits = logits.at(at);
+        let label = labels.at(at)[0] as usize;
         let margin = reference::margin(logits, label);
         let rival = match name {
             "lead" | "ratio" => rivals.at(at)[1] as usize,
@@ -106,11 +112,12 @@ pub(super) fn divergence(
     classes: usize,
     weighted: bool,
 ) -> Result<Plan> {
-    let (models, half) = (rig.batch.models(), rig.batch.images());
+    let models = rig.batch.models();
+    let half = rig.batch.images();
     let both = Batch::new(models, 2 * half);
     let batches = [both.range(half, half), both.range(0, half)];
-    let (logits, weights) =
-        (rig.floats(both, classes, [-5.0, 5.0])?, rig.floats(rig.per_model(), 1, [0.1, 1.0])?);
+    let logits = rig.floats(both, classes, [-5.0, 5.0])?;
+    let weights = rig.floats(rig.per_model(), 1, [0.1, 1.0])?;
     let scores = Scores { classes, logits: &logits.buffer, labels: &logits.buffer };
     let expected = |at: At| {
         let [twin, own] =
@@ -126,8 +133,8 @@ pub(super) fn divergence(
         });
         return kernels.divergence(batches, scores, None, &direction.buffer);
     }
-    let (losses, gradient) =
-        (rig.floats(both, 1, [-1.0, 1.0])?, rig.floats(both, classes, [-1.0, 1.0])?);
+    let losses = rig.floats(both, 1, [-1.0, 1.0])?;
+    let gradient = rig.floats(both, classes, [-1.0, 1.0])?;
     rig.expect(&losses, |at| {
         vec![losses.at(at)[0] + f64::from(at.image >= half) * weights.at(at)[0] * expected(at).0]
     });

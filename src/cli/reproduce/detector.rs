@@ -27,13 +27,16 @@ struct Report {
 }
 
 pub fn run(common: Common, global: &Global) -> Result<()> {
-    let (page, json) = (common.out.join("detector.html"), common.out.join("detector.json"));
+    let page = common.out.join("detector.html");
+    let json = common.out.join("detector.json");
     let mut outputs = common.outputs();
     outputs.folder(&common.out)?;
     outputs.file(&page, Kind::Page(detector_page::TITLE))?;
     outputs.file(&json, Kind::Json("studies"))?;
-    let (kernels, (data, test)) = (global.kernels()?, common.splits(Subset::Drawn)?);
-    let (Common { scale, data: source, seed, .. }, mut observer) = (common, Meter::observer());
+    let kernels = global.kernels()?;
+    let (data, test) = common.splits(Subset::Drawn)?;
+    let Common { scale, data: source, seed, .. } = common;
+    let mut observer = Meter::observer();
 
     let studies = detector::run(&kernels, &data, &test, scale, seed.value, &mut observer)?;
     drop(observer);

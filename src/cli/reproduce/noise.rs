@@ -57,7 +57,8 @@ struct Report {
 impl Noise {
     pub fn run(self, global: &Global) -> Result<()> {
         let Common { ref out, scale, seed, .. } = self.common;
-        let (protocol, shard) = (Protocol::new(scale, self.grids, seed.value), self.share.shard()?);
+        let protocol = Protocol::new(scale, self.grids, seed.value);
+        let shard = self.share.shard()?;
         let mut outputs = self.common.outputs();
         outputs
             .sweep(out, &[(JSON, Kind::Json("experiments")), (PAGE, Kind::Page(noise::TITLE))])?;
@@ -101,9 +102,11 @@ impl Noise {
         protocol: &Protocol,
         Results { settings, origin, cells, missing }: &Results,
     ) -> Report {
-        let (Common { out, scale, seed, .. }, grading) = (&self.common, &settings.grading);
-        let (network, epochs, images) =
-            (protocol.network, settings.training.epochs, settings.training_images);
+        let Common { out, scale, seed, .. } = &self.common;
+        let grading = &settings.grading;
+        let network = protocol.network;
+        let epochs = settings.training.epochs;
+        let images = settings.training_images;
         let mut notes = Vec::new();
         if *scale == Scale::Quick || (images, settings.test_images) != WHOLE {
             notes.push(format!(

@@ -164,7 +164,8 @@ fn unnamed_label(path: &Path, columns: &[usize], options: &Options) -> Parsed<Op
 /// Refuses labelled rows that have lost a pixel, and so are as long as unlabelled ones.
 fn check_unlabelled(path: &Path, columns: &[usize], shape: Shape) -> Parsed<()> {
     let [mut first, _] = End::both(columns, shape);
-    let (mut rows, mut row) = (Rows::open(path)?, Row::default());
+    let mut rows = Rows::open(path)?;
+    let mut row = Row::default();
     while first.rows < ROWS_BETWEEN_VERDICTS as f64 && rows.next(&mut row)? {
         first.add(&row);
     }
@@ -182,7 +183,9 @@ fn check_unlabelled(path: &Path, columns: &[usize], shape: Shape) -> Parsed<()> 
 /// Reads until one end clearly isn't a pixel. Rows that are sorted by class can take a while.
 fn labelled_end(path: &Path, columns: &[usize], shape: Shape) -> Parsed<usize> {
     let mut ends = End::both(columns, shape);
-    let (mut rows, mut row, mut count) = (Rows::open(path)?, Row::default(), 0);
+    let mut rows = Rows::open(path)?;
+    let mut row = Row::default();
+    let mut count = 0;
     loop {
         let more = rows.next(&mut row)?;
         if more {
@@ -226,7 +229,8 @@ struct End {
 impl End {
     fn both(columns: &[usize], shape: Shape) -> [Self; 2] {
         // This far on is the same colour of the next pixel, or a near one in a plane.
-        let (last, step) = (columns.len() - 1, shape.channels.min(4).min(columns.len() / 2));
+        let last = columns.len() - 1;
+        let step = shape.channels.min(4).min(columns.len() / 2);
         let end = |(end, near): (usize, usize)| Self {
             column: columns[end],
             near: columns[near],

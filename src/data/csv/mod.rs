@@ -21,8 +21,11 @@ const SUMMARIES: [&str; 4] = ["total", "totals", "grand total", "average"];
 pub(super) fn read(path: &Path, options: &Options) -> Parsed<Found> {
     let mut rows = Rows::open(path)?;
     let columns = Columns::find(path, &rows, options)?;
-    let (mut numbers, mut labels) = (Numbers::default(), Labels::default());
-    let (mut row, mut count, size) = (Row::default(), 0, columns.pixels.len());
+    let mut numbers = Numbers::default();
+    let mut labels = Labels::default();
+    let mut row = Row::default();
+    let mut count = 0;
+    let size = columns.pixels.len();
     while rows.next(&mut row)? {
         count += 1;
         limits::value_count(&[count, size]).and(limits::check_image_count(count))?;
@@ -35,7 +38,8 @@ pub(super) fn read(path: &Path, options: &Options) -> Parsed<Found> {
              `Options::label_column`, with the column if it does hold labels"
         );
     }
-    let (sides, scale) = (vec![count, size], Declared::Nothing);
+    let sides = vec![count, size];
+    let scale = Declared::Nothing;
     let stored = Stored { sides, numbers, scale, is_batch: true, usual_layout: None };
     let mut found = stored.into_images(options)?;
     found.labels = columns.label.map(|_| labels);

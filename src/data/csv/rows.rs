@@ -89,8 +89,8 @@ pub(super) struct Rows {
 
 impl Rows {
     pub fn open(path: &Path) -> Parsed<Self> {
-        let (mut file, mut opening) =
-            (Unpacked::new(BufReader::new(File::open(path)?))?, Vec::new());
+        let mut file = Unpacked::new(BufReader::new(File::open(path)?))?;
+        let mut opening = Vec::new();
         file.by_ref().take(OPENING).read_to_end(&mut opening)?;
         if opening.contains(&0) {
             refuse!(
@@ -129,7 +129,9 @@ impl Rows {
 
     /// Passes over titles: the lines before the table, which have few cells and start with words.
     fn find_start(&mut self) -> Parsed<()> {
-        let (mut opening, mut row, mut bytes) = (Vec::new(), Row::default(), 0);
+        let mut opening = Vec::new();
+        let mut row = Row::default();
+        let mut bytes = 0;
         while opening.len() <= MOST_TITLES && bytes < OPENING && self.next_line(&mut row)? {
             // A wide header alone must not end the search.
             bytes += if opening.is_empty() { 0 } else { row.record.len() as u64 };

@@ -99,8 +99,8 @@ impl Graph<'_> {
                 Move::expanding(&input.dims, &dims, &self.budget)?.applied(input, &self.budget)
             }
         };
-        let (inputs, size) =
-            (inputs.iter().map(expand).collect::<Parsed<Vec<_>>>()?, size_of_tensor(&dims)?);
+        let inputs = inputs.iter().map(expand).collect::<Parsed<Vec<_>>>()?;
+        let size = size_of_tensor(&dims)?;
         self.budget.spend(size)?;
         let mut operands = Vec::new();
         let values = (0..size).map(|index| {
@@ -133,17 +133,19 @@ impl Graph<'_> {
     }
 
     fn concatenate(&self, node: &Node) -> Parsed<Constant> {
-        let (first, count) = (node.constant(0)?, node.inputs.len());
+        let first = node.constant(0)?;
+        let count = node.inputs.len();
         let parts = (0..count).map(|index| node.constant(index)).collect::<Parsed<Vec<_>>>()?;
-        let (axis, mut dims) =
-            (index_among(node.int("axis", 0)?, first.dims.len())?, first.dims.clone());
+        let axis = index_among(node.int("axis", 0)?, first.dims.len())?;
+        let mut dims = first.dims.clone();
         for part in &parts[1..] {
             let alike = |side: usize| side == axis || part.dims[side] == dims[side];
             let fits = part.dims.len() == dims.len() && (0..dims.len()).all(alike);
             require!(fits, "cannot join {:?} to {:?} on axis {axis}", part.dims, first.dims);
             dims[axis] += part.dims[axis];
         }
-        let (size, rows) = (size_of_tensor(&dims)?, dims[..axis].iter().product::<usize>());
+        let size = size_of_tensor(&dims)?;
+        let rows = dims[..axis].iter().product::<usize>();
         self.budget.spend(size.max(rows.saturating_mul(count)))?;
         let runs = (0..rows).flat_map(|row| {
             parts.iter().flat_map(move |part| {

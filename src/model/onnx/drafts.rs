@@ -80,7 +80,8 @@ impl Drafts {
     /// [0, 1]. A graph that opens by dividing by 255 expects other values, and so doesn't count.
     pub fn normalization(&self, end: usize) -> Option<Normalization> {
         let channels = self.image.channels;
-        let (mut means, mut deviations) = (vec![0.0; channels], vec![1.0; channels]);
+        let mut means = vec![0.0; channels];
+        let mut deviations = vec![1.0; channels];
         for (layer, tensor) in self.layers.iter().zip(1..end) {
             match &layer.kind {
                 Kind::Scale { scale, shift }

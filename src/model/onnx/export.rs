@@ -40,7 +40,8 @@ struct Writer {
 
 /// `with_run` keeps the record of the training run that made the model.
 pub fn export(model: &Model, with_run: bool) -> Parsed<Vec<u8>> {
-    let (architecture, mut writer) = (model.architecture(), Writer::default());
+    let architecture = model.architecture();
+    let mut writer = Writer::default();
     for (parameter, values) in model.named_parameters() {
         writer.store(parameter.name.clone(), &parameter.dims, element::FLOAT, &values);
     }
@@ -134,8 +135,8 @@ impl Writer {
             Kind::Pad { padding, channels: [before, after], mode, value } => {
                 let [top, left, bottom, right] = padding.sides(input.shape);
                 let pads = self.wholes(&[8], &[0, before, top, left, 0, after, bottom, right]);
-                let (image, value) =
-                    (self.shaped(input, false), self.constant(&[], element::FLOAT, &[value]));
+                let image = self.shaped(input, false);
+                let value = self.constant(&[], element::FLOAT, &[value]);
                 let text = match mode {
                     Border::Constant => "constant",
                     Border::Reflect => "reflect",
@@ -146,11 +147,13 @@ impl Writer {
                 named(self.node("Pad", &[&image, &pads, &value], vec![mode]), false)
             }
             Kind::Bgr {} => {
-                let (image, order) = (self.shaped(input, false), self.wholes(&[3], &[2, 1, 0]));
+                let image = self.shaped(input, false);
+                let order = self.wholes(&[3], &[2, 1, 0]);
                 named(self.node("Gather", &[&image, &order], vec![int("axis", 1)]), false)
             }
             Kind::Gather { ref shape, ref sources } => {
-                let (rows, indices) = (self.shaped(input, true), self.wholes(shape, sources));
+                let rows = self.shaped(input, true);
+                let indices = self.wholes(shape, sources);
                 named(self.node("Gather", &[&rows, &indices], vec![int("axis", 1)]), false)
             }
         }

@@ -80,7 +80,8 @@ impl File {
         require!(stored.len() == graph.initializer.len(), "two stored tensors share a name");
         let inputs: Vec<_> = graph.input.iter().filter(|it| !stored.contains(&it.name)).collect();
         let names: Vec<_> = inputs.iter().map(|input| &*input.name).collect();
-        let (count, listed) = (names.len(), output::listed(&names));
+        let count = names.len();
+        let listed = output::listed(&names);
         require!(count == 1, "a classifier has one input, but this graph has {count} [{listed}]");
         let input = Input::new(inputs[0])?;
         let metadata = Metadata::among(&model.metadata_props)?;
@@ -150,7 +151,8 @@ impl File {
             }
             _ => tensor.raw_data.clone(),
         };
-        let (held, needed) = (bytes.len(), size * BYTES);
+        let held = bytes.len();
+        let needed = size * BYTES;
         require!(held == needed, "its shape needs {needed} bytes, but it holds {held}");
         Ok(bytes.as_chunks().0.iter().copied().map(raw).collect())
     }

@@ -104,7 +104,8 @@ impl Graph<'_> {
             a.dims,
             b.dims
         );
-        let (shape, mut addend) = (self.drafts.shape(a.tensor), b.tensor);
+        let shape = self.drafts.shape(a.tensor);
+        let mut addend = b.tensor;
         if (shape, &a.order) != (self.drafts.shape(b.tensor), &b.order) {
             let sources = self.scattered(a, |index| b.place(index))?;
             addend = self.gather(b.tensor, shape, sources)?;
@@ -136,8 +137,8 @@ impl Graph<'_> {
 
     /// A constant as a scale layer takes it: in the order of the flow's tensor, and as short as can be.
     fn laid_out(&self, constant: &Constant, flow: &Flow) -> Parsed<Vec<f32>> {
-        let (shape, own) =
-            (self.drafts.shape(flow.tensor), aligned(&constant.dims, flow.dims.len()));
+        let shape = self.drafts.shape(flow.tensor);
+        let own = aligned(&constant.dims, flow.dims.len());
         let count = constant.values.len();
         let by_channel = flow.order.is_none()
             && flow.dims.starts_with(&[self.batch, shape.channels])

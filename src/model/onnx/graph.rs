@@ -79,7 +79,8 @@ pub fn lower(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
 
 /// The nodes that `output` depends on, each with any output after its first that is used.
 fn needed<'a>(graph: &'a proto::Graph, output: &'a str) -> Vec<(&'a proto::Node, Option<&'a str>)> {
-    let (mut wanted, mut nodes) = (HashSet::from([output]), Vec::new());
+    let mut wanted = HashSet::from([output]);
+    let mut nodes = Vec::new();
     for node in graph.node.iter().rev() {
         let used = |name: &&String| !name.is_empty() && wanted.contains(name.as_str());
         if node.output.iter().any(|name| used(&name)) {

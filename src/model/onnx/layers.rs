@@ -34,7 +34,8 @@ impl Graph<'_> {
     }
 
     fn gemm(&mut self, node: &Node) -> Parsed<Flow> {
-        let (mut a, mut b) = (node.flow(0)?.clone(), node.constant(1)?.clone());
+        let mut a = node.flow(0)?.clone();
+        let mut b = node.constant(1)?.clone();
         require!(
             [a.dims.len(), b.dims.len()] == [2, 2],
             "it needs matrices, but has {:?} and {:?}",
@@ -47,8 +48,10 @@ impl Graph<'_> {
         if node.flag("transB")? {
             b = Move::transposing(&b.dims, &[1, 0], &self.budget)?.applied(&b, &self.budget)?;
         }
-        let (product, zero) = (self.product(&a, &b)?, Constant::scalar(0.0));
-        let (alpha, beta) = (node.float("alpha", 1.0)?, f64::from(node.float("beta", 1.0)?));
+        let product = self.product(&a, &b)?;
+        let zero = Constant::scalar(0.0);
+        let alpha = node.float("alpha", 1.0)?;
+        let beta = f64::from(node.float("beta", 1.0)?);
         let bias = self.combine(&[node.optional(2)?.unwrap_or(&zero)], |c| beta * c[0])?;
         self.scaled(&product, &Constant::scalar(alpha.into()), &bias)
     }
@@ -66,7 +69,8 @@ impl Graph<'_> {
             matrix.dims
         );
         require!(self.batch == 1 || !rest.is_empty(), "{MIXES_IMAGES}");
-        let (rows, dims) = (self.size(flow) / depth, [rest, &[units]].concat());
+        let rows = self.size(flow) / depth;
+        let dims = [rest, &[units]].concat();
         self.budget.spend(matrix.values.len())?;
         let mut filters = Filters { weights: vec![0.0; depth * units], bias: vec![0.0; units] };
         for (step, row) in matrix.values.chunks(units).enumerate() {
@@ -86,8 +90,8 @@ impl Graph<'_> {
             &Flow { dims: vec![self.batch, rows, depth], ..flow.clone() },
             &[0, 2, 1],
         )?;
-        let (source, kind) =
-            (self.in_channels(&columns, depth)?, Kind::conv(units, Window::square(1), 1));
+        let source = self.in_channels(&columns, depth)?;
+        let kind = Kind::conv(units, Window::square(1), 1);
         let tensor = self.drafts.push(kind, &[source], filters, &self.budget)?;
         let product =
             self.transposed(&Flow::plain(tensor, vec![self.batch, units, rows]), &[0, 2, 1])?;
@@ -96,8 +100,10 @@ impl Graph<'_> {
 
     /// A global average pool, with the axes that stay as its channels.
     fn mean(&mut self, node: &Node) -> Parsed<Flow> {
-        let (flow, axes) = (node.flow(0)?, node.list("axes", 1)?.unwrap_or_default());
-        let (keep, noop) = (node.int("keepdims", 1)? != 0, node.flag("noop_with_empty_axes")?);
+        let flow = node.flow(0)?;
+        let axes = node.list("axes", 1)?.unwrap_or_default();
+        let keep = node.int("keepdims", 1)? != 0;
+        let noop = node.flag("noop_with_empty_axes")?;
         if axes.is_empty() && noop {
             return Ok(flow.clone());
         }
@@ -119,7 +125,8 @@ impl Graph<'_> {
             !node.flag("training_mode")? && node.outputs == 1,
             "it is in training mode: export the model after eval()"
         );
-        let (flow, epsilon) = (node.flow(0)?, f64::from(node.float("epsilon", 1e-5)?));
+        let flow = node.flow(0)?;
+        let epsilon = f64::from(node.float("epsilon", 1e-5)?);
         // Statistics start at the channel axis, where broadcasting would line them up with the last.
         let [gain, bias, mean, variance] = [1, 2, 3, 4].map(|index| -> Parsed<Constant> {
             let mut constant = node.constant(index)?.clone();

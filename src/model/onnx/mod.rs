@@ -76,7 +76,9 @@ fn lower(
     layout: Option<Layout>,
     images: Option<Shape>,
 ) -> Parsed<Model> {
-    let (mut best, mut refusal, mut tied) = (None, None, false);
+    let mut best = None;
+    let mut refusal = None;
+    let mut tied = false;
     for reading in file.input.readings(layout, images)? {
         let oddness = (!reading.is_picture(), !matches!(reading.shape.channels, 1 | 3));
         if best.as_ref().is_some_and(|(least, _)| *least < (false, oddness)) {

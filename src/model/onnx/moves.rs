@@ -112,7 +112,8 @@ pub fn of(node: &Node, batch: Option<usize>, budget: &Budget) -> Parsed<Option<M
             Move::reshaping(sides.filter(|(_, gone)| !gone).map(|(side, _)| side).collect())
         }
         "Unsqueeze" => {
-            let (axes, mut old) = (node.needed_list("axes", 1)?, dims.iter().copied());
+            let axes = node.needed_list("axes", 1)?;
+            let mut old = dims.iter().copied();
             let new = marked_axes(&axes, dims.len() + axes.len())?.into_iter();
             Move::reshaping(new.filter_map(|new| if new { Some(1) } else { old.next() }).collect())
         }
@@ -127,8 +128,8 @@ pub fn of(node: &Node, batch: Option<usize>, budget: &Budget) -> Parsed<Option<M
             Move::expanding(dims, &target, budget)?
         }
         "Gather" => {
-            let (axis, indices) =
-                (index_among(node.int("axis", 0)?, dims.len())?, node.constant(1)?);
+            let axis = index_among(node.int("axis", 0)?, dims.len())?;
+            let indices = node.constant(1)?;
             let mut offsets = offsets(dims, budget)?;
             let picked = indices
                 .ints()?
@@ -146,14 +147,16 @@ pub fn of(node: &Node, batch: Option<usize>, budget: &Budget) -> Parsed<Option<M
 }
 
 fn reshape(node: &Node, dims: &[usize]) -> Parsed<Vec<usize>> {
-    let (wanted, literal_zero) = (node.constant(1)?.ints()?, node.flag("allowzero")?);
+    let wanted = node.constant(1)?.ints()?;
+    let literal_zero = node.flag("allowzero")?;
     let side = |(axis, &side): (usize, &i64)| match side {
         -1 => 1,
         0 if !literal_zero => dims.get(axis).map_or(-1, |&side| side as i64),
         side => side,
     };
     let mut new = sides(&wanted.iter().enumerate().map(side).collect::<Vec<_>>())?;
-    let (size, known) = (size_of_tensor(dims)?, size_of_tensor(&new)?);
+    let size = size_of_tensor(dims)?;
+    let known = size_of_tensor(&new)?;
     let open: Vec<_> = (0..wanted.len()).filter(|&axis| wanted[axis] == -1).collect();
     if let [axis] = open[..] {
         new[axis] = size / known.max(1);
@@ -164,7 +167,8 @@ fn reshape(node: &Node, dims: &[usize]) -> Parsed<Vec<usize>> {
 }
 
 fn slice(node: &Node, mut offsets: Vec<Vec<usize>>) -> Parsed<Vec<Vec<usize>>> {
-    let (starts, ends) = (node.needed_list("starts", 1)?, node.needed_list("ends", 2)?);
+    let starts = node.needed_list("starts", 1)?;
+    let ends = node.needed_list("ends", 2)?;
     let axes = node.list("axes", 3)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = node.list("steps", 4)?.unwrap_or_else(|| vec![1; starts.len()]);
     let sound = [&ends, &axes, &steps].iter().all(|list| list.len() == starts.len());
@@ -172,7 +176,8 @@ fn slice(node: &Node, mut offsets: Vec<Vec<usize>>) -> Parsed<Vec<Vec<usize>>> {
     marked_axes(&axes, offsets.len())?;
     for (index, step) in steps.into_iter().enumerate() {
         let axis = index_among(axes[index], offsets.len())?;
-        let (all, stride) = (&offsets[axis], usize::try_from(step.unsigned_abs())?);
+        let all = &offsets[axis];
+        let stride = usize::try_from(step.unsigned_abs())?;
         let side = all.len() as i64;
         let [start, end] =
             [starts[index], ends[index]].map(|at| if at < 0 { at + side } else { at });

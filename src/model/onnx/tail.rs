@@ -48,7 +48,8 @@ impl Graph<'_> {
     /// Moves the sigmoids and tanhs that end the flow's layers into its tail, with the scaling
     /// between and after them.
     pub(super) fn with_activations_in_tail(&self, flow: &Flow) -> Flow {
-        let (mut peeled, mut tentative) = (flow.clone(), flow.clone());
+        let mut peeled = flow.clone();
+        let mut tentative = flow.clone();
         while let Some((kind, input)) = self.drafts.layer_after_weights(tentative.tensor) {
             let steps = match kind {
                 Kind::Sigmoid {} => vec![Step::new("Sigmoid", &[])],

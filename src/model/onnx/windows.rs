@@ -16,9 +16,10 @@ use crate::model::windows::{Padding, Pair};
 
 impl Graph<'_> {
     pub(super) fn convolution(&mut self, node: &Node) -> Parsed<Flow> {
-        let (flow, weights) = (node.flow(0)?, node.constant(1)?);
-        let (input, groups) =
-            (self.image_shape(&flow.dims)?, usize::try_from(node.int("group", 1)?)?);
+        let flow = node.flow(0)?;
+        let weights = node.constant(1)?;
+        let input = self.image_shape(&flow.dims)?;
+        let groups = usize::try_from(node.int("group", 1)?)?;
         let &[channels, inputs, height, width] = &weights.dims[..] else {
             return Err(format!("its weights are {:?}, but need four axes", weights.dims).into());
         };
@@ -35,8 +36,8 @@ impl Graph<'_> {
             bias.len(),
             window.size
         );
-        let (source, filters) =
-            (self.arranged(flow, input)?, Filters { weights: weights.floats(), bias });
+        let source = self.arranged(flow, input)?;
+        let filters = Filters { weights: weights.floats(), bias };
         let tensor = self.drafts.push(
             Kind::conv(channels, window, groups),
             &[source],
@@ -48,7 +49,8 @@ impl Graph<'_> {
 
     pub(super) fn pool(&mut self, node: &Node) -> Parsed<Flow> {
         let flow = node.flow(0)?;
-        let (input, mut pool) = (self.image_shape(&flow.dims)?, Pool::default());
+        let input = self.image_shape(&flow.dims)?;
+        let mut pool = Pool::default();
         if !node.operator.starts_with("Global") {
             node.ignore(&["storage_order"]);
             let (Window { size, stride, dilation, padding }, automatic) =
@@ -77,7 +79,8 @@ impl Graph<'_> {
     }
 
     pub(super) fn pad(&mut self, node: &Node) -> Parsed<Flow> {
-        let (flow, pads) = (node.flow(0)?, node.needed_list("pads", 1)?);
+        let flow = node.flow(0)?;
+        let pads = node.needed_list("pads", 1)?;
         let rank = flow.dims.len();
         let axes = node.list("axes", 3)?.unwrap_or_else(|| (0..rank as i64).collect());
         require!(

@@ -64,8 +64,8 @@ pub fn run(kernels: &Kernels, model: &Model, images: &[f32]) -> Outcome<[Vec<f64
 
 /// What [`run`] should give.
 pub fn reference(model: &Model, images: &[f32]) -> [Vec<f64>; 2] {
-    let (net, images) =
-        (Net::new(model), images.chunks(model.architecture().input().size()).map(widen));
+    let net = Net::new(model);
+    let images = images.chunks(model.architecture().input().size()).map(widen);
     let logits = images.clone().flat_map(|image| net.logits(&image)).collect();
     [logits, images.flat_map(|image| net.cross_entropy(&[(1.0, image, 0)], None).image).collect()]
 }

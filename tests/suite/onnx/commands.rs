@@ -18,11 +18,13 @@ fn logits(report: &Value) -> Vec<f64> {
 
 #[test]
 fn an_export_predicts_as_its_model_does_with_the_normalisation_inside_or_outside() -> Outcome {
-    let (shell, flags) = (Shell::with_model()?, "--mean -0.1 --std 1/2");
+    let shell = Shell::with_model()?;
+    let flags = "--mean -0.1 --std 1/2";
     assert_eq!(shell.json("export model --out plain.onnx")?["classes"], 10);
     shell.text(&format!("export model --out inside.onnx {flags}"))?;
     let predict = |model: &str| shell.json(&format!("predict {model} {IMAGES}"));
-    let (own, outside) = (predict("model")?, predict(&format!("plain.onnx {flags}"))?);
+    let own = predict("model")?;
+    let outside = predict(&format!("plain.onnx {flags}"))?;
     assert_eq!(logits(&own).len(), 500);
     assert_eq!(logits(&predict("plain.onnx")?), logits(&own));
     assert_ne!(logits(&outside), logits(&own));
@@ -33,7 +35,8 @@ fn an_export_predicts_as_its_model_does_with_the_normalisation_inside_or_outside
 
 #[test]
 fn a_detector_holds_its_imported_model_and_its_epsilon() -> Outcome {
-    let (shell, data) = (Shell::with_model()?, gibbon::data::Dataset::sample(Split::Train)?);
+    let shell = Shell::with_model()?;
+    let data = gibbon::data::Dataset::sample(Split::Train)?;
     let architecture = Architecture::new(&Description::open("mlp")?, Shape::new(1, 28, 28), 10)?;
     let training = Training { method: Method::Noise, epochs: 1, ..Training::default() };
     train(&kernels(), &architecture, &data, &training, &mut |_| {})?

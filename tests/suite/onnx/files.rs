@@ -9,7 +9,8 @@ use crate::support::{Outcome, assert_refused, fixture};
 
 /// As long as `side-file.weights`, so that it can take that name's place in the model.
 fn with_location(location: &str, folder: &Path) -> Outcome<gibbon::Result<Model>> {
-    let (mut bytes, old) = (fs::read(fixture("onnx/side-file.onnx"))?, b"side-file.weights");
+    let mut bytes = fs::read(fixture("onnx/side-file.onnx"))?;
+    let old = b"side-file.weights";
     while let Some(start) = bytes.windows(old.len()).position(|window| window == old) {
         bytes[start..start + old.len()].copy_from_slice(location.as_bytes());
     }
@@ -19,7 +20,8 @@ fn with_location(location: &str, folder: &Path) -> Outcome<gibbon::Result<Model>
 
 #[test]
 fn a_side_file_stays_inside_the_models_folder() -> Outcome {
-    let (root, weights) = (tempfile::tempdir()?, fs::read(fixture("onnx/side-file.weights"))?);
+    let root = tempfile::tempdir()?;
+    let weights = fs::read(fixture("onnx/side-file.weights"))?;
     let folder = root.path().join("model");
     fs::create_dir_all(folder.join("sub"))?;
     fs::write(root.path().join("beside.weights"), &weights)?;
@@ -50,7 +52,8 @@ fn a_side_file_stays_inside_the_models_folder() -> Outcome {
 
 #[test]
 fn a_file_that_is_not_a_model_is_refused() -> Outcome {
-    let (folder, good) = (tempfile::tempdir()?, fs::read(fixture("onnx/tf2onnx.onnx"))?);
+    let folder = tempfile::tempdir()?;
+    let good = fs::read(fixture("onnx/tf2onnx.onnx"))?;
     let path = folder.path().join("model.onnx");
     // A graph of three million empty nodes, at two bytes each.
     let crowded = [&[0x3a, 0x80, 0x9b, 0xee, 0x02][..], &[0x0a, 0x00].repeat(3_000_000)].concat();

@@ -35,7 +35,8 @@ fn a_damaged_file_loads_or_is_refused_in_one_line() -> Outcome {
     runner(20_000).run(
         &(0..seeds.len(), vec((any::<Index>(), byte), 1..4)),
         |(seed, changes)| {
-            let (mut bytes, case) = (seeds[seed].0.clone(), &seeds[seed].1);
+            let mut bytes = seeds[seed].0.clone();
+            let case = &seeds[seed].1;
             changes.into_iter().for_each(|(place, byte)| *place.get_mut(&mut bytes) = byte);
             fs::write(&path, bytes)?;
             match case.load(&path) {
@@ -80,8 +81,10 @@ fn layer() -> impl Strategy<Value = String> {
 /// The import folds scales and pads that the description keeps apart, so this checks the folding.
 #[test]
 fn a_random_network_comes_back_from_onnx_with_the_same_logits() -> Outcome {
-    let (folder, compared) = (tempfile::tempdir()?, std::cell::Cell::new(0));
-    let (path, mut runner) = (folder.path().join("model.onnx"), runner(500));
+    let folder = tempfile::tempdir()?;
+    let compared = std::cell::Cell::new(0);
+    let path = folder.path().join("model.onnx");
+    let mut runner = runner(500);
     runner.run(
         &(1..5usize, 1..10usize, 1..10usize, vec(layer(), 1..6)),
         |(channels, height, width, layers)| {
@@ -91,8 +94,8 @@ fn a_random_network_comes_back_from_onnx_with_the_same_logits() -> Outcome {
             let Ok(architecture) = Architecture::new(&Description::parse(&text)?, shape, 3) else {
                 return Ok(());
             };
-            let (model, image) =
-                (Model::initial(&architecture, 1), random_data(shape, 1, 1).unwrap().images(0..1));
+            let model = Model::initial(&architecture, 1);
+            let image = random_data(shape, 1, 1).unwrap().images(0..1);
             model.export(&path)?;
             let options = OnnxOptions { input_layout: Some(Layout::ChannelsFirst), output: None };
             let imported = Model::load_for(&path, &options, || Ok::<_, gibbon::Error>(None))?;

@@ -12,9 +12,11 @@ use crate::support::{
 
 #[test]
 fn they_match_the_reference_and_survive_both_kinds_of_file() -> Outcome {
-    let (data, folder) = (random_data(Shape::new(3, 8, 6), 3, 4)?, tempfile::tempdir()?);
+    let data = random_data(Shape::new(3, 8, 6), 3, 4)?;
+    let folder = tempfile::tempdir()?;
     let architecture = Architecture::new(&Description::parse(IMPORTED_LAYERS)?, data.shape(), 4)?;
-    let (model, images) = (Model::initial(&architecture, 3), data.images(0..3));
+    let model = Model::initial(&architecture, 3);
+    let images = data.images(0..3);
     let expected = reference(&model, &images);
     let [own, exported] = ["model.safetensors", "model.onnx"].map(|name| folder.path().join(name));
     model.save(&own)?;
@@ -64,11 +66,13 @@ fn a_network_learns_through_them() -> Outcome {
 fn normalising_reaches_every_reader_of_the_image() -> Outcome {
     let layers =
         "layers = [{ type = 'tanh' }, { type = 'add', with = 'image' }, { type = 'dense' }]";
-    let (mean, std, data) =
-        ([0.1, 0.5, -0.2], [0.5, 2.0, 0.25], random_data(Shape::new(3, 2, 2), 2, 2)?);
+    let mean = [0.1, 0.5, -0.2];
+    let std = [0.5, 2.0, 0.25];
+    let data = random_data(Shape::new(3, 2, 2), 2, 2)?;
     let model =
         Model::initial(&Architecture::new(&Description::parse(layers)?, data.shape(), 2)?, 0);
-    let (images, normalized) = (data.images(0..2), model.clone().normalized(&mean, &std)?);
+    let images = data.images(0..2);
+    let normalized = model.clone().normalized(&mean, &std)?;
     let by_hand: Vec<_> =
         images.iter().zip((0..3).cycle()).map(|(x, c)| (x - mean[c]) / std[c]).collect();
     assert_close(&reference(&normalized, &images)[0], &reference(&model, &by_hand)[0], 1e-6);

@@ -9,8 +9,10 @@ fn floats(sides: &[usize], values: impl IntoIterator<Item = f32>) -> Vec<u8> {
 
 #[test]
 fn an_archive_gives_the_split_that_is_asked_for() -> Outcome {
-    let (scratch, all) = (Scratch::new(), digits(5)?);
-    let (train, test) = (all.select(0..3)?, all.select(3..5)?);
+    let scratch = Scratch::new();
+    let all = digits(5)?;
+    let train = all.select(0..3)?;
+    let test = all.select(3..5)?;
     let [x_train, x_test] = [&train, &test].map(|it| npy("|u1", &[it.count(), 28, 28], bytes(it)));
     let arrays = [&x_train[..], &npy_labels(&train), &x_test, &npy_labels(&test)];
     let save = |names: &[&str]| {
@@ -38,7 +40,8 @@ fn an_archive_gives_the_split_that_is_asked_for() -> Outcome {
 
 #[test]
 fn an_array_reads_alike_in_every_shape_and_type() -> Outcome {
-    let (scratch, data) = (Scratch::new(), digits(4)?);
+    let scratch = Scratch::new();
+    let data = digits(4)?;
     let fractions = data.images(0..4);
     let halves: Vec<_> =
         fractions.iter().flat_map(|&it| half::f16::from_f32(it).to_le_bytes()).collect();
@@ -87,8 +90,8 @@ fn ambiguous_axes_are_settled_by_the_model_or_a_flag() -> Outcome {
     };
     assert_refused(shape_of(&[2, 5, 6, 7], &plain()), "`Options::layout`");
     assert_refused(shape_of(&[2, 3, 6, 3], &plain()), "`Options::layout`");
-    let (last, shape) =
-        (Options { layout: Some(Layout::ChannelsLast), ..plain() }, Shape::new(7, 5, 6));
+    let last = Options { layout: Some(Layout::ChannelsLast), ..plain() };
+    let shape = Shape::new(7, 5, 6);
     assert_eq!(shape_of(&[2, 5, 6, 7], &last)?, (2, shape));
     assert_eq!(shape_of(&[2, 5, 6, 7], &for_model(shape))?, (2, shape));
     for (sides, shape) in [
@@ -105,7 +108,8 @@ fn ambiguous_axes_are_settled_by_the_model_or_a_flag() -> Outcome {
 
 #[test]
 fn a_flat_model_takes_any_image_of_its_size() -> Outcome {
-    let (grey, colour) = (digits(2)?, colour_digits(2));
+    let grey = digits(2)?;
+    let colour = colour_digits(2);
     let flat = |data: &Dataset| for_model(Shape::flat(data.shape().size()));
     let archive = |data: &Dataset, sides: &[usize]| {
         npz(&[("x", &npy("|u1", sides, bytes(data))), ("y", &npy_labels(data))])
@@ -140,7 +144,8 @@ fn arrays_are_resized_one_channel_at_a_time() -> Outcome {
 
 #[test]
 fn cifar_batches_are_read_by_split() -> Outcome {
-    let (scratch, data) = (Scratch::new(), random_data(Shape::new(3, 32, 32), 6, 10)?);
+    let scratch = Scratch::new();
+    let data = random_data(Shape::new(3, 32, 32), 6, 10)?;
     let planes = data.shape().to_channels_first(bytes(&data));
     let record = |image: usize| [&[image as u8], &planes[image * 3072..][..3072]].concat();
     for batch in 1..=5 {
@@ -179,7 +184,8 @@ fn lying_headers_are_refused_before_anything_is_allocated() {
 fn compression_bombs_are_refused() {
     let zeros = npy("|u1", &[100_000, 28, 28], &vec![0; 78_400_000]);
     assert_refused(read("x.npz", npz(&[("images", &zeros)]), &plain()), "300 times its size");
-    let (scratch, header) = (Scratch::new(), [0x803u32, 5_000_000, 28, 28].map(u32::to_be_bytes));
+    let scratch = Scratch::new();
+    let header = [0x803u32, 5_000_000, 28, 28].map(u32::to_be_bytes);
     let bomb = [gzip(header.as_flattened()), gzip(&[0; 1 << 20]).repeat(4000)].concat();
     scratch.put("t10k-images-idx3-ubyte.gz", bomb);
     assert_refused(scratch.open("", &plain()), "300 times its size");

@@ -29,7 +29,8 @@ fn training_takes_any_size_channel_count_and_number_of_classes() -> Outcome {
 
 #[test]
 fn a_result_names_the_conversions_and_the_classes_are_printed() -> Outcome {
-    let (shell, data) = (Shell::with_model()?, digits(2)?);
+    let shell = Shell::with_model()?;
+    let data = digits(2)?;
     for (image, class) in ["seven", "two"].into_iter().enumerate() {
         let large =
             picture(&data, image).resize_exact(56, 84, image::imageops::FilterType::Nearest);

@@ -61,7 +61,8 @@ fn bytes(data: &Dataset) -> &[u8] {
 
 /// Colour images with three digits as their channels, whose neighbouring pixels are alike.
 fn colour_digits(count: usize) -> Dataset {
-    let (digits, shape) = (crate::support::digits(3 * count).unwrap(), Shape::new(3, 28, 28));
+    let digits = crate::support::digits(3 * count).unwrap();
+    let shape = Shape::new(3, 28, 28);
     let labels = digits.labels().unwrap()[..count].to_vec();
     Dataset::new(shape, Pixels::Bytes(shape.to_channels_last(bytes(&digits))), Some(labels))
         .unwrap()

@@ -23,7 +23,8 @@ fn places(data: &Dataset) -> Vec<u8> {
 /// An 8-bit PNG file of a kind that the encoder doesn't write.
 fn palette_png(width: u32, height: u32, rows: &[u8]) -> Vec<u8> {
     let chunk = |kind: &[u8], content: &[u8]| {
-        let (body, mut sum) = ([kind, content].concat(), flate2::Crc::new());
+        let body = [kind, content].concat();
+        let mut sum = flate2::Crc::new();
         sum.update(&body);
         [&(content.len() as u32).to_be_bytes(), &body[..], &sum.sum().to_be_bytes()].concat()
     };
@@ -43,8 +44,8 @@ fn palette_png(width: u32, height: u32, rows: &[u8]) -> Vec<u8> {
 #[test]
 fn a_picture_reads_alike_however_it_is_encoded() -> Outcome {
     let data = digits(1)?;
-    let (digit, expected) =
-        (picture(&data, 0), Dataset::new(data.shape(), data.pixels().clone(), None)?);
+    let digit = picture(&data, 0);
+    let expected = Dataset::new(data.shape(), data.pixels().clone(), None)?;
     for (case, file) in [
         ("grey", png(digit.clone())),
         ("grey and alpha", png(digit.to_luma_alpha8())),

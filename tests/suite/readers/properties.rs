@@ -30,7 +30,8 @@ fn datasets(channels: impl Strategy<Value = usize>) -> impl Strategy<Value = Dat
 
 /// The sides and values of an array in this layout.
 fn stored(data: &Dataset, layout: Layout) -> ([usize; 4], Vec<u8>) {
-    let (shape @ Shape { channels, height, width }, count) = (data.shape(), data.count());
+    let shape @ Shape { channels, height, width } = data.shape();
+    let count = data.count();
     match layout {
         Layout::ChannelsFirst => {
             ([count, channels, height, width], shape.to_channels_first(bytes(data)))
@@ -46,7 +47,8 @@ fn layouts() -> impl Strategy<Value = Layout> {
 /// One file of each format, with its name and what to open.
 fn files(data: &Dataset) -> Vec<(&'static str, &'static str, Vec<u8>)> {
     let (sides, values) = stored(data, Layout::ChannelsLast);
-    let (array, text) = (npy("|u1", &sides, &values), table(&cells(data, &values), ","));
+    let array = npy("|u1", &sides, &values);
+    let text = table(&cells(data, &values), ",");
     let header: String = (0..data.shape().size()).map(|it| format!(",p{it}")).collect();
     let idx = [0x803, sides[0], sides[1], sides[2] * sides[3]].map(|it| (it as u32).to_be_bytes());
     let file = |name, content| (name, name, content);

@@ -30,7 +30,8 @@ fn a_table_reads_alike_however_it_was_saved() -> Outcome {
     let rows = cells(&data, bytes(&data));
     let named = with_header(&rows, "label", |it| format!("pixel{it}"));
     let commas = |rows: &Cells| table(rows, ",");
-    let (clean, headed) = (commas(&rows), commas(&named));
+    let clean = commas(&rows);
+    let headed = commas(&named);
     let indexed = each_row(&named, |index, row| {
         row.insert(0, index.checked_sub(1).map_or(String::new(), |it| it.to_string()));
     });
