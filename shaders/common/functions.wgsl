@@ -25,6 +25,13 @@ fn Tanh(x: Values) -> Values {
     return select(tanh(clamp(x, Values(-10.0), Values(10.0))), series, abs(x) < Values(0.1));
 }
 
+// Where e⁻|ˣ| is small, adding it to 1 would lose its digits, so a series takes over.
+fn Softplus(x: Values) -> Values {
+    let small = exp(-abs(x));
+    let series = small * (1.0 - small * (0.5 - small / 3.0));
+    return max(x, Values()) + select(log(1.0 + small), series, small < Values(0.015));
+}
+
 fn Dropout(x: Values, draws: Values, rate: f32, scale: f32) -> Values {
     return select(x * scale, Values(), draws < Values(rate));
 }

@@ -344,6 +344,7 @@ fn maps() -> Vec<Case> {
         ("tanh", of(Function::Tanh, ODD, 2.0, [RELU, ADDED])),
         ("tanh near zero", of(Function::Tanh, EVEN, 1e-4, [PLAIN; 2])),
         ("saturated tanh", of(Function::Tanh, EVEN, 200.0, [PLAIN; 2])),
+        ("softplus", of(Function::Softplus, EVEN, 8.0, [PLAIN; 2])),
         ("scale", scale(EVEN, [DROPPED, EVERYTHING])),
         ("odd scale", scale(ODD, [PLAIN, RELU])),
     ];

@@ -16,6 +16,8 @@ pub enum Function {
     Sigmoid,
     /// The hyperbolic tangent.
     Tanh,
+    /// ln(1 + eˣ).
+    Softplus,
     /// In training, zero with the probability `rate`, and otherwise x / (1 − rate).
     Dropout {
         /// In [0, 1).
@@ -45,6 +47,7 @@ impl Function {
             (Self::IfPositive, _) => self.of([x(), zero, after]),
             (Self::Sigmoid, _) => after * bell(x()),
             (Self::Tanh, _) => after * bell(x() * 2.0) * 4.0,
+            (Self::Softplus, _) => after * Self::Sigmoid.of([x()]),
             // The same random numbers drop the same elements, so no mask is stored.
             (Self::Dropout { .. }, _) => self.of([after]),
         })

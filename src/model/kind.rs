@@ -38,6 +38,7 @@ pub(super) enum Kind {
     },
     Sigmoid {},
     Tanh {},
+    Mish {},
     Dropout {
         rate: f32,
     },
@@ -140,6 +141,9 @@ impl Kind {
             }
             Self::Sigmoid {} => Op::Map(Function::Sigmoid.of([Expr::X])),
             Self::Tanh {} => Op::Map(Function::Tanh.of([Expr::X])),
+            Self::Mish {} => {
+                Op::Map(Expr::X * Function::Tanh.of([Function::Softplus.of([Expr::X])]))
+            }
             Self::Dropout { rate: 0.0 } => return Ok(inputs[0]),
             Self::Dropout { rate } => {
                 ensure!((0.0..1.0).contains(&rate), Mismatch, "the rate {rate} is outside [0, 1)");
@@ -206,6 +210,7 @@ impl Kind {
             Self::Relu {} | Self::LeakyRelu { .. } => "relu",
             Self::Sigmoid {} => "sigmoid",
             Self::Tanh {} => "tanh",
+            Self::Mish {} => "mish",
             Self::Dropout { .. } => "dropout",
             Self::Add { .. } => "add",
             Self::Scale { .. } => "scale",

@@ -107,5 +107,6 @@ fn apply(function: Function, argument: impl Fn(usize) -> f64) -> f64 {
         Function::IfPositive => argument(if x <= 0.0 { 2 } else { 1 }),
         Function::Sigmoid => 1.0 / (1.0 + (-x).exp()),
         Function::Tanh => x.tanh(),
+        Function::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
     }
 }

@@ -15,7 +15,7 @@ use crate::support::{Outcome, assert_refused, kernels};
 
 const IMAGES: usize = 3;
 const CLASSES: usize = 3;
-const ACTIVATIONS: &[&str] = &["relu", "relu", "leaky-relu", "sigmoid", "tanh"];
+const ACTIVATIONS: &[&str] = &["relu", "relu", "leaky-relu", "sigmoid", "tanh", "mish"];
 
 /// Writes a random description, a layer at a time.
 struct Writer {
@@ -309,6 +309,33 @@ fn each_rewrite_does_its_work_and_changes_no_result() -> Outcome {
         assert_eq!(outline(&model, &[rewrite])?.replace(" fc1(3×1×1)", ""), expected);
         assert_matches_the_reference(&kernels(), &model, &[rewrite])?;
     }
+    Ok(())
+}
+
+#[test]
+fn mish_fuses_into_a_convolution_both_ways_and_survives_onnx() -> Outcome {
+    let conv = "{ type = 'conv', channels = 4, kernel = 3 }";
+    let model = model_of(
+        &format!("{conv}, {{ type = 'mish' }}, {conv}, {{ type = 'dense' }}"),
+        Shape::new(2, 6, 6),
+    )?;
+    assert_matches_the_reference(&kernels(), &model, &Rewrite::ALL)?;
+
+    let pass = Pass::new(&Network::new(&kernels(), &model)?, 1, Wanted::IMAGES)?;
+    let backward =
+        pass.backward(pass.batch(), Mode::Search, Gradients { images: true, parameters: None })?;
+    let plan = pass.forward(pass.batch(), Mode::Search)?.then(backward);
+    let with_mish: Vec<_> = plan.labels().filter(|label| label.contains("mish")).collect();
+    assert!(
+        matches!(with_mish[..], [there, back] if there.starts_with("conv1: ") && back.starts_with("conv2: ")),
+        "{plan}"
+    );
+
+    let folder = tempfile::tempdir()?;
+    model.export(folder.path().join("mish.onnx"))?;
+    let [own, imported] = [&model, &Model::load(folder.path().join("mish.onnx"))?]
+        .map(|it| Net::new(it).logits(&[0.5; 72]));
+    assert_eq!(own, imported);
     Ok(())
 }
 

@@ -17,7 +17,7 @@ pub const PRODUCER: &str = "gibbon";
 
 /// Opsets, each with its version of the file. An export takes the oldest that can say its layers.
 const USUAL: [i64; 2] = [13, 7];
-/// For dilated average pools and wrapping pads.
+/// For dilated average pools, wrapping pads and Mish.
 const DILATING: [i64; 2] = [19, 9];
 /// Before this, `ceil_mode` was specified to keep a window that lies wholly in the padding.
 const OVERHANGING: [i64; 2] = [22, 10];
@@ -85,7 +85,7 @@ fn versions(kind: &Kind) -> [i64; 2] {
     match kind {
         Kind::MaxPool(pool) | Kind::AveragePool(pool) if pool.ceil => OVERHANGING,
         Kind::AveragePool(Pool { dilation: Some(it), .. }) if it.both() != [1, 1] => DILATING,
-        Kind::Pad { mode: Border::Wrap, .. } => DILATING,
+        Kind::Pad { mode: Border::Wrap, .. } | Kind::Mish {} => DILATING,
         _ => USUAL,
     }
 }
@@ -102,6 +102,7 @@ impl Writer {
             Kind::Relu {} => each("Relu", Vec::new()),
             Kind::Sigmoid {} => each("Sigmoid", Vec::new()),
             Kind::Tanh {} => each("Tanh", Vec::new()),
+            Kind::Mish {} => each("Mish", Vec::new()),
             Kind::LeakyRelu { slope } => each(
                 "LeakyRelu",
                 vec![Attribute { float: Some(slope), ..blank("alpha", attribute::FLOAT) }],

@@ -25,6 +25,7 @@ impl Graph<'_> {
                 .each_value(Kind::LeakyRelu { slope: node.float("alpha", 0.01)? }, node.flow(0)?),
             "Sigmoid" => self.each_value(Kind::Sigmoid {}, node.flow(0)?),
             "Tanh" => self.each_value(Kind::Tanh {}, node.flow(0)?),
+            "Mish" => self.each_value(Kind::Mish {}, node.flow(0)?),
             "BatchNormalization" => self.batch_norm(node),
             "Neg" => self.negated(node.flow(0)?),
             "Add" | "Sub" | "Mul" | "Div" => self.arithmetic(node),
