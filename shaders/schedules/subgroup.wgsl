@@ -80,7 +80,10 @@ fn main({{ builtins }}) {
 
 {% endfor %}
     );
-    for (var block = 0u; block < BLOCKS_DOWN * BLOCKS_ACROSS; block++) {
+    // If lavapipe unrolls it, the loop above can take half as long again. So after a long sum its bound
+    // is one that the compiler can't work out.
+    let count = BLOCKS_DOWN * BLOCKS_ACROSS * select(1u, min(uniforms.splits, 1u), depth(1u) > 64u);
+    for (var block = 0u; block < count; block++) {
         store(tile, 4u * (lane + block / BLOCKS_ACROSS * {{ lanes }}u), block % BLOCKS_ACROSS * 4u, blocks[block]);
     }
 }
