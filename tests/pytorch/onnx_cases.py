@@ -27,13 +27,18 @@ def expect(model: Path, images: Array, **fields: object) -> None:
     model.with_suffix(".json").write_text(json.dumps(flat, separators=(",", ":")) + "\n")
 
 
-def expect_as_pytorch(model: Path, images: Array, network: nn.Module, **fields: object) -> None:
-    """Expects the logits of `network` in f64, and its gradient of the cross-entropy for class 0."""
-    inputs = torch.tensor(images, dtype=torch.float64, requires_grad=True)
-    logits = copy.deepcopy(network).double()(inputs)
+def as_pytorch(network: nn.Module, images: Array, precision: torch.dtype = torch.float64) -> dict[str, Array]:
+    """The logits of `network`, and its gradient of the cross-entropy for class 0, as a case's fields."""
+    inputs = torch.tensor(images, dtype=precision, requires_grad=True)
+    logits = copy.deepcopy(network).to(precision)(inputs)
     (gradient,) = torch.autograd.grad(-logits.log_softmax(1)[:, 0].sum(), inputs)
-    assert gradient.any(), f"{model} has no gradient to compare"
-    expect(model, images, logits=logits.detach().numpy(), gradient=gradient.permute(0, 2, 3, 1).numpy(), **fields)
+    assert gradient.any(), "there is no gradient to compare"
+    return {"logits": logits.detach().numpy(), "gradient": gradient.permute(0, 2, 3, 1).numpy()}
+
+
+def expect_as_pytorch(model: Path, images: Array, network: nn.Module, **fields: object) -> None:
+    """Expects what `network` gives in f64."""
+    expect(model, images, **as_pytorch(network, images), **fields)
 
 
 def export(network: nn.Module, example: Tensor, path: Path, *, new: bool, opset: int, any_batch: bool) -> None:
