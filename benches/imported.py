@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from torch import Tensor, nn
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "pytorch"))
 from networks import resnet18  # noqa: E402
 from onnx_cases import export  # noqa: E402
+from zoo import FAMILIES, untrained  # noqa: E402
 
 # So small that no image is fooled, and both sides take every step.
 EPSILON = 1e-5
@@ -29,8 +31,17 @@ def lenet() -> nn.Sequential:
     return nn.Sequential(*blocks[0], *blocks[1], nn.Flatten(), nn.Linear(3136, 200), nn.ReLU(), nn.Linear(200, 10))
 
 
+def member(family: str) -> nn.Module:
+    return untrained(next(iter(FAMILIES[family])))[0]
+
+
 # A network, its images' shape, the batches for inference and for PGD on a CPU, and PGD's steps.
-WORK = {"lenet": (lenet, (1, 28, 28), 1000, 200, 40), "resnet-18": (resnet18, (3, 32, 32), 32, 16, 10)}
+WORK: dict[str, tuple[Callable[[], nn.Module], tuple[int, int, int], int, int, int]] = {
+    "lenet": (lenet, (1, 28, 28), 1000, 200, 40),
+    "resnet-18": (resnet18, (3, 32, 32), 32, 16, 10),
+    **{family: (functools.partial(member, family), (3, 224, 224), 8, 4, 5) for family in FAMILIES},
+}
+SMALL = [name for name in WORK if name not in FAMILIES]
 
 
 def pgd(network: nn.Module, originals: Tensor, labels: Tensor, steps: int) -> None:
@@ -79,17 +90,20 @@ def compare(name: str, options: argparse.Namespace, device: str, folder: Path) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("networks", nargs="*", default=list(WORK), help=f"any of {', '.join(WORK)}")
+    parser.add_argument("networks", nargs="*", help=f"any of {', '.join(SMALL)}; by default, both or --families")
+    parser.add_argument("--families", nargs="*", choices=FAMILIES, help="time a member of these, or of all, at 224")
     parser.add_argument("--gibbon", default="target/release/gibbon", help="the binary")
     parser.add_argument("--floor", type=float, default=0.15, help="fail if a ratio is below this")
     options = parser.parse_args()
+    families = [] if options.families is None else options.families or list(FAMILIES)
+    names = [*options.networks, *families] or SMALL
     # PyTorch would otherwise convolve in TF32, where gibbon uses f32.
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
     device = "cuda" if torch.cuda.is_available() else "cpu"
     print(f"PyTorch {torch.__version__} on {device}, eager, in the faster of its two memory layouts.\n")
     print("| Network | Work | gibbon images/s | PyTorch images/s | Ratio |\n|---|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
-        ratios = [ratio for name in options.networks for ratio in compare(name, options, device, Path(folder))]
+        ratios = [ratio for name in names for ratio in compare(name, options, device, Path(folder))]
     if min(ratios) < options.floor:
         sys.exit(f"a ratio is below {options.floor}")
 
