@@ -44,7 +44,7 @@ fn {{ name }}(own: vec4f) -> vec4f {
     // The last call's result must have been read by all.
     workgroupBarrier();
     subtotals[invocation] = own;
-{% for half in [128, 64, 32, 16, 8, 4, 2, 1] if half < INVOCATIONS %}
+{% for half in [512, 256, 128, 64, 32, 16, 8, 4, 2, 1] if half < INVOCATIONS %}
     workgroupBarrier();
     if invocation < {{ half }}u {
         let a = subtotals[invocation];

@@ -12,24 +12,34 @@ const_assert VECTORS == 2u;
 
 const NONE = vec4(-9.0, -1.0, 0.0, 0.0);
 
-fn destination(item: u32) -> f32 {
-    let box = bounds(item);
-    let up = vectors[at(GOAL_SLOPE, item)] + gradient[start + item] > 0.0;
-    // With no box, a value moves by the length of the usual range.
-    return clamp(images[start + item] + select(-1.0, 1.0, up), box.low, box.high);
+// The numbers of an item's values.
+fn elements_of(item: u32) -> Values {
+    return to_values(item * WIDTH + OFFSETS);
 }
 
-// The best value to pair with `other`, as (saliency, item, its two gains).
+fn destination(item: u32) -> Values {
+    let box = bounds(item);
+    let up = vectors[at(GOAL_SLOPE, item)] + gradient[start + item] > Values();
+    // With no box, a value moves by the length of the usual range.
+    return clamp(images[start + item] + select(Values(-1.0), Values(1.0), up), box.low, box.high);
+}
+
+// The best value to pair with `other`, as (saliency, element, its two gains).
 fn partner(other: vec4f) -> vec4f {
     var best = NONE;
     {{ each_item }} {
+        let element = elements_of(item);
         let length = destination(item) - images[start + item];
-        let gains = length * vec2(vectors[at(GOAL_SLOPE, item)], gradient[start + item]);
-        let both = gains + other.zw;
+        let goal_gain = length * vectors[at(GOAL_SLOPE, item)];
+        let rest_gain = length * gradient[start + item];
+        let goal = goal_gain + other.z;
+        let rest = rest_gain + other.w;
         // Pairs that don't gain on both counts rank below those that do.
-        let saliency = select(atan(both.x + both.y) - 2.0, both.x * both.y, all(both > vec2(0.0)));
-        let usable = (length != 0.0) & (change(item) == 0.0) & (f32(item) != other.y);
-        best = select(best, vec4(saliency, f32(item), gains), usable & (saliency > best.x));
+        let saliency = select(atan(goal + rest) - 2.0, goal * rest, min(goal, rest) > Values());
+        let usable = (length != Values()) & (change(item) == Values()) & (element != Values(other.y));
+{% for lane in ([".x", ".y", ".z", ".w"] if WIDTH == 4 else [""]) %}
+        best = select(best, vec4(saliency{{ lane }}, element{{ lane }}, goal_gain{{ lane }}, rest_gain{{ lane }}), usable{{ lane }} & (saliency{{ lane }} > best.x));
+{% endfor %}
     }
     return highest(best);
 }
@@ -53,8 +63,9 @@ fn advance(row: u32) {
     }
     finish_if(fooled | (max(first.y, second.y) < 0.0));
     {{ each_item }} {
-        if (f32(item) == first.y) | (f32(item) == second.y) {
-            images[start + item] = destination(item);
+        let chosen = (elements_of(item) == Values(first.y)) | (elements_of(item) == Values(second.y));
+        if any(chosen) {
+            images[start + item] = select(images[start + item], destination(item), chosen);
         }
     }
 }

@@ -14,15 +14,23 @@ use crate::{Error, Result};
 /// A driver that miscomputes is wrong by far more, and rounding over the largest sizes by far less.
 const STEP_TOLERANCE: f64 = 1e-3;
 
-/// Above this many values L-BFGS is tried on one image, since its history for three soon outgrows a buffer.
-const LARGE_IMAGE: usize = 100_000;
+/// Above this many values a search is tried on one image, since its state for three soon outgrows
+/// a buffer. L-BFGS keeps far more than the others.
+const LARGE_IMAGE: usize = 1_000_000;
+const LARGE_IMAGE_FOR_LBFGS: usize = 100_000;
 
 /// The self-check of one step.
 pub fn step(kernels: &Kernels, step: Step) -> Result<()> {
-    let batch = match step {
-        Step::Lbfgs { limits, .. } if limits.size > LARGE_IMAGE => Batch::of(1),
-        _ => Batch::of(3).range(1, 2),
+    let is_large = match step {
+        Step::Lbfgs { limits, .. } => limits.size > LARGE_IMAGE_FOR_LBFGS,
+        Step::Apgd(limits)
+        | Step::Square { limits, .. }
+        | Step::DeepFool(limits)
+        | Step::CarliniWagner(limits)
+        | Step::Jsma(limits) => limits.size > LARGE_IMAGE,
+        _ => false,
     };
+    let batch = if is_large { Batch::of(1) } else { Batch::of(3).range(1, 2) };
     let mut rig = Rig::new(kernels.gpu(), batch);
     let plan = Trial::Step(step).prepare(kernels, &mut rig)?;
     plan.run()?;

@@ -75,11 +75,11 @@ use crate::graph::Window;
 
 /// The workgroup size of kernels that have no tiles.
 const INVOCATIONS: usize = 128;
-/// A search loops up to this many times over an invocation's share of an image.
-const PASSES_OVER_A_SHARE: usize = 43;
 /// A workgroup grows until no share has more items than this, or it has all that WebGPU is sure to allow.
 const USUAL_SHARE: usize = 1500;
 const MOST_INVOCATIONS: usize = 256;
+/// Only a limit on loops makes a workgroup grow further, as far as this if the adapter allows.
+const LARGEST_WORKGROUP: usize = 1024;
 
 /// The kernels for one device, and the choice of their variants.
 #[derive(Clone)]
@@ -135,31 +135,34 @@ impl Kernels {
         self.for_each(epilogue.bind(dispatch, batch, size)?, batch, size, epilogue.width(run))
     }
 
-    /// Plans a shader of `schedules/together.wgsl` over images of `size` elements.
+    /// Plans a shader of `schedules/together.wgsl` over images of `size` elements. It may loop over
+    /// an invocation's share of an image up to `passes` times.
     fn for_each_image(
         &self,
         dispatch: Dispatch,
         batch: Batch,
         size: usize,
-        width: usize,
+        passes: usize,
     ) -> Result<Plan> {
-        // On a CPU, a barrier between subgroups costs more than it gains.
-        let fewest =
-            self.gpu.subgroup_size().filter(|_| self.gpu.adapter().software).unwrap_or(INVOCATIONS);
-        let invocations = (size / width)
-            .div_ceil(USUAL_SHARE)
-            .next_power_of_two()
-            .max(fewest)
-            .min(MOST_INVOCATIONS);
-        let share = size.div_ceil(MOST_INVOCATIONS * width);
-        let most = self.longest_loop() / PASSES_OVER_A_SHARE;
+        let width = width_for(&[size]);
+        let items = size / width;
+        let longest_share = self.longest_loop() / passes;
+        let needed = items.div_ceil(longest_share).next_power_of_two();
+        // Each invocation has a subtotal of 16 bytes, and the rest takes less than those do.
+        let has_room = self.gpu.fits_workgroup(LARGEST_WORKGROUP, 32 * LARGEST_WORKGROUP);
+        let most = if has_room { LARGEST_WORKGROUP } else { MOST_INVOCATIONS };
         ensure!(
-            share <= most,
+            needed <= most,
             Limit,
             "on a software adapter this attack takes images of up to {} values, not {size}: \
              use smaller images, a GPU, or fgsm, bim or pgd in L∞",
-            most * MOST_INVOCATIONS * width
+            longest_share * most * width
         );
+        // On a CPU, a barrier between subgroups costs more than it gains.
+        let fewest =
+            self.gpu.subgroup_size().filter(|_| self.gpu.adapter().software).unwrap_or(INVOCATIONS);
+        let usual = items.div_ceil(USUAL_SHARE).next_power_of_two().max(fewest);
+        let invocations = usual.min(MOST_INVOCATIONS).max(needed);
         let dispatch = batch.bind(dispatch)?.constant("INVOCATIONS", invocations);
         dispatch.constant("SIZE", size).constant("WIDTH", width).plan(
             &self.gpu,

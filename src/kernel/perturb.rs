@@ -6,6 +6,9 @@ use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::model::Norm;
 
+/// A step in L2 loops over an image twice to move it, and twice to draw it into the ball.
+const L2_PASSES: usize = 4;
+
 /// Images that may move within a ball round their originals.
 #[derive(Clone, Copy, Debug)]
 pub struct Ball<'a> {
@@ -116,10 +119,11 @@ impl Kernels {
             .reads("radii", ball.radii, batch.models())
             .writes("images", ball.images, batch.span(ball.size));
         let size = ball.size;
-        let width = width_for(&[size]);
         match ball.norm {
-            Norm::Linf => self.for_each(dispatch, batch, size, width),
-            Norm::L2 => self.for_each_image(dispatch.flag("euclidean", true), batch, size, width),
+            Norm::Linf => self.for_each(dispatch, batch, size, width_for(&[size])),
+            Norm::L2 => {
+                self.for_each_image(dispatch.flag("euclidean", true), batch, size, L2_PASSES)
+            }
         }
     }
 }

@@ -1,13 +1,18 @@
 //! Searches in which each image has its own state, its own best point and its own end.
 
 use super::perturb::confine;
-use super::{Batch, Kernels, Limits, Random, Step, width_for};
+use super::{Batch, Kernels, Limits, Random, Step};
+use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Gpu, Plan};
 use crate::model::Norm;
 use crate::{Result, Shape};
 
 /// Pairs of steps and gradient changes that L-BFGS keeps. Ten reach no lower an objective.
-const HISTORY: usize = 6;
+const LONGEST_HISTORY: usize = 6;
+/// The vectors that L-BFGS keeps beside its history.
+const LBFGS_VECTORS: usize = 5;
+/// JSMA carries a value's number in an `f32`.
+const MOST_JSMA_VALUES: usize = 1 << 24;
 const RECORD_WORDS: usize = 16;
 
 /// How many values of its constant Carlini and Wagner's attack tries.
@@ -43,19 +48,40 @@ pub enum Technique {
     Jsma,
 }
 
+/// A technique's shader, and what it needs for each image.
+struct Shader {
+    label: &'static str,
+    template: &'static str,
+    /// Images' worth of state.
+    vectors: usize,
+    /// The most loops over the image in one turn.
+    passes: usize,
+}
+
 impl Technique {
     /// The most images' worth of state that any keeps for an image.
-    pub const MOST_VECTORS: usize = 5 + 2 * HISTORY;
+    pub const MOST_VECTORS: usize = LBFGS_VECTORS + 2 * LONGEST_HISTORY;
 
-    fn shader(&self) -> (&'static str, &'static str, usize) {
-        match self {
-            Self::Lbfgs { .. } => ("l-bfgs", "searches/lbfgs.wgsl", Self::MOST_VECTORS),
-            Self::Apgd => ("apgd", "searches/apgd.wgsl", 4),
-            Self::Square(_) => ("square", "searches/square.wgsl", 1),
-            Self::DeepFool => ("deepfool", "searches/deepfool.wgsl", 2),
-            Self::CarliniWagner { .. } => ("carlini-wagner", "searches/carlini_wagner.wgsl", 4),
-            Self::Jsma => ("jsma", "searches/jsma.wgsl", 2),
-        }
+    /// The pairs that L-BFGS keeps for an image of `size` values: fewer than usual where its state
+    /// would outgrow a buffer.
+    pub fn history(gpu: &Gpu, size: usize) -> usize {
+        let spare_vectors = (gpu.largest_buffer() / size).saturating_sub(LBFGS_VECTORS);
+        (spare_vectors / 2).clamp(1, LONGEST_HISTORY)
+    }
+
+    fn shader(&self, gpu: &Gpu, size: usize) -> Shader {
+        let (label, template, vectors, passes) = match self {
+            Self::Lbfgs { .. } => {
+                let pairs = Self::history(gpu, size);
+                ("l-bfgs", "searches/lbfgs.wgsl", LBFGS_VECTORS + 2 * pairs, 9 + 4 * pairs)
+            }
+            Self::Apgd => ("apgd", "searches/apgd.wgsl", 4, 12),
+            Self::Square(_) => ("square", "searches/square.wgsl", 1, 12),
+            Self::DeepFool => ("deepfool", "searches/deepfool.wgsl", 2, 9),
+            Self::CarliniWagner { .. } => ("carlini-wagner", "searches/carlini_wagner.wgsl", 4, 8),
+            Self::Jsma => ("jsma", "searches/jsma.wgsl", 2, 10),
+        };
+        Shader { label, template, vectors, passes }
     }
 }
 
@@ -109,7 +135,8 @@ pub struct Trials<'a> {
 impl Searches {
     pub fn new(gpu: &Gpu, batch: Batch, technique: Technique, terms: Terms) -> Result<Self> {
         let zeros = |size| gpu.zeros(batch.values(size));
-        let vectors = zeros(technique.shader().2 * terms.shape.size())?;
+        let size = terms.shape.size();
+        let vectors = zeros(technique.shader(gpu, size).vectors * size)?;
         Ok(Self { technique, terms, scores: zeros(2)?, records: zeros(RECORD_WORDS)?, vectors })
     }
 
@@ -181,8 +208,13 @@ impl Kernels {
         trials: Trials,
     ) -> Result<Plan> {
         let Searches { technique, terms, records, vectors, .. } = searches;
-        let (label, template, count) = technique.shader();
         let size = terms.shape.size();
+        let Shader { label, template, vectors: count, passes } = technique.shader(&self.gpu, size);
+        ensure!(
+            size <= MOST_JSMA_VALUES || !matches!(technique, Technique::Jsma),
+            Limit,
+            "jsma takes images of up to {MOST_JSMA_VALUES} values, not {size}: use smaller images"
+        );
         let uses_gradient = !matches!(technique, Technique::Square(_));
         let mut dispatch =
             confine(Dispatch::new(label, template), size, terms.clip, terms.region.as_ref())
@@ -204,9 +236,8 @@ impl Kernels {
         if uses_gradient {
             dispatch = dispatch.reads("gradient", trials.gradient, batch.span(size));
         }
-        let width = if matches!(technique, Technique::Jsma) { 1 } else { width_for(&[size]) };
         let plan =
-            self.for_each_image(searches.bind_technique(dispatch, batch), batch, size, width);
+            self.for_each_image(searches.bind_technique(dispatch, batch), batch, size, passes);
         self.checked(searches.step(), plan)
     }
 

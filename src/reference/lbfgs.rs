@@ -17,14 +17,16 @@ struct Point {
 pub struct Lbfgs {
     aim: Aim,
     lambda: f64,
+    /// The most pairs that it uses.
+    history: usize,
     points: Vec<Point>,
     direction: Vec<f64>,
     step: f64,
 }
 
 impl Lbfgs {
-    pub fn new(aim: Aim, lambda: f64) -> Self {
-        Self { aim, lambda, points: Vec::new(), direction: Vec::new(), step: 1.0 }
+    pub fn new(aim: Aim, lambda: f64, history: usize) -> Self {
+        Self { aim, lambda, history, points: Vec::new(), direction: Vec::new(), step: 1.0 }
     }
 
     fn objective(&self, budget: Budget, point: &Point) -> f64 {
@@ -52,7 +54,7 @@ impl Lbfgs {
             let curvature = dot(&s, &y);
             (curvature > 0.0).then_some((s, y, curvature))
         };
-        let newest_first: Vec<_> = (0..last).rev().filter_map(pair).collect();
+        let newest_first: Vec<_> = (0..last).rev().take(self.history).filter_map(pair).collect();
 
         let mut direction = difference(&vec![0.0; free.len()], &slopes[last]);
         let scale = match newest_first.first() {

@@ -20,6 +20,7 @@ mod faults;
 mod formats;
 mod graphs;
 mod kernels;
+mod large;
 mod layout;
 mod lbfgs;
 mod linear;

@@ -63,9 +63,10 @@ fn techniques(rig: &mut Rig, step: Step) -> Result<(Technique, NewStrategy)> {
             // So short that λ moves by the largest factor, which is exact.
             let distance = Aim::Distance(1e-3 * (limits.size as f32).sqrt());
             let aim = if let Aim::Distance(_) = aim { distance } else { aim };
+            let history = Technique::history(&rig.gpu, limits.size);
             (
                 Technique::Lbfgs { aim, lambda: LAMBDA, losses: Vec::new() },
-                Box::new(move |_| Box::new(reference::Lbfgs::new(aim, LAMBDA.into()))),
+                Box::new(move |_| Box::new(reference::Lbfgs::new(aim, LAMBDA.into(), history))),
             )
         }
         Step::Square { shape, numbered, .. } => {
