@@ -143,9 +143,11 @@ def vary(name: str, values: Tensor) -> None:
 def calibrate(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     """Fits a layer to its inputs, so that its outputs are about 1 in size."""
     if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Linear):
+        # Weights that `vary` drew have one sign, and would give every output the same value.
         if layer.weight.min() >= 0:
             layer.weight.normal_()
-        layer.weight.div_(layer.forward(inputs[0][:1]).square().mean().sqrt())
+        unbiased = layer.forward(inputs[0][:1]) - layer.forward(0 * inputs[0][:1])
+        layer.weight.div_(unbiased.square().mean().sqrt())
     elif isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
         variance, layer.running_mean = torch.var_mean(inputs[0].transpose(0, 1).flatten(1), 1)
         # A few pictures can leave a channel almost constant.
