@@ -36,6 +36,8 @@ const ARMIJO = 1e-4;
 // A search ends after this many evaluations in a row that each gain less than this share.
 const STALLS_TO_FINISH = 8u;
 const TOLERANCE = 1e-4;
+// Objectives that differ by less than this share may differ only by rounding.
+const LEVEL = 1e-5;
 // A search for λ moves it after this many evaluations.
 const ROUND = 6u;
 
@@ -166,7 +168,10 @@ fn advance(row: u32) {
         search.pairs += u32(!first);
         search.loss = loss;
         search.squared_distance = squared_distance;
+    }
 {% if aim != "lambda" %}
+    // At the minimum for this λ, rounding can refuse every trial. One that is level moves λ on too.
+    if accepted | (abs(rise) <= LEVEL * abs(before)) {
         // Near the optimum, the loss grows in proportion to λ, and the distance shrinks so.
         let factor = {{ "0.9 / max(excess, 1e-6)" if aim == "confidence" else "excess / 0.97" }};
         let due = (record.turns >= max(search.next_round, ROUND)) | (search.stalls > 0u);
@@ -175,12 +180,12 @@ fn advance(row: u32) {
             search.next_round = record.turns + ROUND;
             search.stalls = select(search.stalls, 0u, search.lambda != lambda_here);
         }
-{% endif %}
     }
+{% endif %}
     // A direction that fails at a thousandth of its length came from a misleading history.
     let lost = !accepted & (search.step < 1e-3);
     search.pairs = select(search.pairs, 0u, lost);
-    if all_agree(accepted | lost) {
+    if all_agree(accepted | lost | (search.lambda != lambda_here)) {
         search.step = 1.0;
         if find_direction(search.lambda, search.pairs) == 0.0 {
             search.stalls = STALLS_TO_FINISH;

@@ -255,3 +255,18 @@ fn an_accomplice_is_brought_to_the_target_too() -> Outcome {
     );
     Ok(())
 }
+
+/// A large image has such gradients too. Its first step reaches the minimum at the first λ, and no
+/// later trial gains more than rounding.
+#[test]
+fn the_search_for_lambda_goes_on_where_gradients_are_faint() -> Outcome {
+    let model = digit_model().clone().normalized(&[0.0], &[1000.0])?;
+    let network = Network::new(&kernels(), &model)?;
+    let recipe = Recipe { clip: false, ..towards(Target::Next, Goal::Confidence(0.5)) };
+    let crafted = run(&network, &digits(20)?, &recipe)?;
+    let predictions = predict(&network, &crafted.images, None, &mut |_| {})?;
+    for (prediction, target) in predictions.iter().zip(crafted.targets.ok_or("no targets")?) {
+        assert!(prediction.probability(target as usize) >= 0.5);
+    }
+    Ok(())
+}
