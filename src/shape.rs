@@ -39,6 +39,11 @@ impl Shape {
         Self::new(size, 1, 1)
     }
 
+    /// The height and the width.
+    pub const fn sides(self) -> [usize; 2] {
+        [self.height, self.width]
+    }
+
     /// Height times width.
     pub const fn pixels(self) -> usize {
         self.height.saturating_mul(self.width)

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use gibbon::Shape;
-use gibbon::data::{Dataset, Options, Split, has_splits, is_path, is_picture_folder};
+use gibbon::data::{
+    Dataset, Options, Preprocessing, Split, has_splits, is_path, is_picture_folder,
+};
+use gibbon::detect::Detector;
 use gibbon::evaluate::{Conventions, Subset};
 use gibbon::kernel::Kernels;
 use gibbon::model::Model;
@@ -18,7 +21,7 @@ const LISTED_CLASSES: usize = 12;
 
 #[derive(Args, Clone)]
 pub struct Data {
-    /// mnist or fashion-mnist (downloaded once), sample (built in), an NPZ, NPY, CSV, PNG or JPEG
+    /// mnist or fashion-mnist (downloaded once), sample (built in), an NPZ, NPY, CSV or picture
     /// file, or a folder of pictures, IDX files or CIFAR-10 batches
     #[arg(long, value_name = "SOURCE", default_value = "mnist")]
     pub data: PathBuf,
@@ -27,9 +30,25 @@ pub struct Data {
     pub split: Option<Split>,
     #[command(flatten)]
     reading: Options,
+    #[command(flatten)]
+    pub preprocessing: PreprocessingFile,
     /// How `--limit` treats data that is grouped by class.
     #[arg(skip = Subset::Drawn)]
     subset: Subset,
+}
+
+#[derive(Args, Clone)]
+pub struct PreprocessingFile {
+    /// Take the size, crop, filter, mean and deviation from timm's config.json, or from a Hugging
+    /// Face preprocessor_config.json. Other flags beat it
+    #[arg(long = "preprocessing", id = "preprocessing", value_name = "FILE")]
+    pub path: Option<PathBuf>,
+}
+
+impl PreprocessingFile {
+    pub fn load(&self) -> Result<Option<Preprocessing>> {
+        Ok(self.path.as_ref().map(Preprocessing::load).transpose()?)
+    }
 }
 
 impl Data {
@@ -40,7 +59,8 @@ impl Data {
     /// Every file and folder that is read.
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
         let Options { classes, labels, .. } = &self.reading;
-        [Some(&self.data).filter(|it| is_path(it)), classes.as_ref(), labels.as_ref()]
+        let source = Some(&self.data).filter(|it| is_path(it));
+        [source, classes.as_ref(), labels.as_ref(), self.preprocessing.path.as_ref()]
             .into_iter()
             .flatten()
             .map(PathBuf::as_path)
@@ -56,7 +76,7 @@ impl Data {
     pub fn for_grading(&self, other: Option<&Path>, limit: Option<usize>) -> Self {
         let data = other.unwrap_or(&self.data).to_owned();
         let reading = Options { limit, ..self.reading.clone() };
-        Self { data, split: None, reading, subset: self.subset }
+        Self { data, split: None, reading, ..self.clone() }
     }
 
     /// For carrying on stored work, which keeps the images that it began with.
@@ -73,6 +93,12 @@ impl Data {
         self.open(usual, Some(model.architecture().input()), model.class_names.as_deref())
     }
 
+    /// The images for a detector's model, resized and cropped like those that it was fitted on.
+    pub fn load_for_detector(&self, detector: &Detector) -> Result<Dataset> {
+        let reading = Options { model_transform: detector.transform, ..self.reading.clone() };
+        Self { reading, ..self.clone() }.load_for(Split::Test, &detector.model)
+    }
+
     /// The start of a report on these images, with what reading did to them.
     pub fn setup(&self, kernels: &Kernels, usual: Split, data: &Dataset) -> Setup {
         let split = has_splits(&self.data).then(|| self.split.unwrap_or(usual).to_string());
@@ -81,7 +107,7 @@ impl Data {
             true => self.data.display().to_string(),
             false => format!("{} ({})", self.data.display(), remarks.join(", ")),
         };
-        Setup::new(kernels.gpu().adapter(), source, data.count())
+        Setup::new(kernels.gpu().adapter(), source, data.count()).after(data.transform())
     }
 
     /// The images for a model with this input and these names of classes, where they are known.
@@ -91,8 +117,12 @@ impl Data {
         model_input: Option<Shape>,
         classes: Option<&[String]>,
     ) -> Result<Dataset> {
-        let mut options =
-            Options { model_input, model_classes: classes.map(Vec::from), ..self.reading.clone() };
+        let mut options = Options {
+            model_input,
+            model_classes: classes.map(Vec::from),
+            preprocessing: self.preprocessing.load()?,
+            ..self.reading.clone()
+        };
         // Class folders have always been drawn evenly.
         let has_class_folders = is_picture_folder(&self.data) && options.labels.is_none();
         let first = options.limit.take_if(|_| self.subset == Subset::First && !has_class_folders);

@@ -201,7 +201,7 @@ impl Fit {
 impl Run {
     fn run(self, global: &Global) -> Result<()> {
         let detector = Detector::load(&self.detector)?;
-        let data = self.data.load_for(Split::Test, &detector.model)?;
+        let data = self.data.load_for_detector(&detector)?;
         let kernels = global.kernels()?;
         let mut guard = Guard::new(
             &kernels,
@@ -237,7 +237,7 @@ impl Eval {
         let model = &detector.model;
         let epsilon =
             model.epsilon_or(Norm::Linf, self.epsilon.or(detector.rule.fitting.epsilon))?;
-        let data = self.data.load_for(Split::Test, model)?;
+        let data = self.data.load_for_detector(&detector)?;
         let data = data.drawn(self.data.limit().unwrap_or(USUAL_GRADED_IMAGES), self.seed.value)?;
         let kernels = global.kernels()?;
         let check =

@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
-use gibbon::Shape;
-use gibbon::data::{Dataset, Split};
+use gibbon::data::{Dataset, Preprocessing, Split};
 use gibbon::evaluate::Conventions;
 use gibbon::model::{Model, Normalization, OnnxOptions, parse_fraction};
+use gibbon::{Error, Shape};
 
 use crate::conventions::{Insistence, SetupCheck};
 use crate::data::Data;
+use crate::provenance::listed;
 
 #[derive(Args)]
 pub struct ModelFile {
@@ -53,8 +54,9 @@ impl Subject {
 impl ModelFile {
     pub fn open(&self, source: &Data, usual: Split) -> Result<Subject> {
         let mut loaded = None;
+        let shape = || Ok(Some(loaded.insert(source.load(usual)?).shape()));
         let (model, normalization) =
-            self.load(|| Ok(Some(loaded.insert(source.load(usual)?).shape())))?;
+            self.load_with(source.preprocessing.load()?.as_ref(), shape)?;
         let data = match loaded.filter(|_| model.class_names.is_none()) {
             Some(data) => data,
             None => source.load_for(usual, &model)?,
@@ -69,13 +71,28 @@ impl ModelFile {
         &self,
         images: impl FnOnce() -> Result<Option<Shape>>,
     ) -> Result<(Model, Option<Normalization>)> {
+        self.load_with(None, images)
+    }
+
+    /// Like [`Self::load`], with a file's mean and deviation where no flag gives them.
+    fn load_with(
+        &self,
+        file: Option<&Preprocessing>,
+        images: impl FnOnce() -> Result<Option<Shape>>,
+    ) -> Result<(Model, Option<Normalization>)> {
         let mut model = Model::load_for(&self.model, &self.onnx, images)?;
-        let mut added = self.normalization();
+        let mut added = self.normalization(file);
         if let Some(wanted @ Normalization { mean, std }) = &added {
             if model.normalization().is_some_and(|own| own.is_like(wanted)) {
                 added = None;
             } else if self.insistence.as_given {
                 model = model.normalized_again(mean, std)?;
+            } else if let (Some(own), Some(_)) = (model.normalization(), file) {
+                let flags = format!("--mean {} --std {}", listed(&own.mean), listed(&own.std));
+                bail!(Error::Setting(format!(
+                    "the model already normalises, but not as --preprocessing says: add {flags} \
+                     to keep it as it is, or --as-given to do both"
+                )));
             } else {
                 model = model.normalized(mean, std)?;
             }
@@ -83,10 +100,13 @@ impl ModelFile {
         Ok((if self.bgr { model.taking_bgr()? } else { model }, added))
     }
 
-    fn normalization(&self) -> Option<Normalization> {
-        (self.mean.is_some() || self.std.is_some()).then(|| Normalization {
-            mean: self.mean.clone().unwrap_or(vec![0.0]),
-            std: self.std.clone().unwrap_or(vec![1.0]),
+    fn normalization(&self, file: Option<&Preprocessing>) -> Option<Normalization> {
+        let file = file.filter(|it| it.normalizes());
+        let mean = self.mean.as_ref().or(file.map(|it| &it.mean));
+        let std = self.std.as_ref().or(file.map(|it| &it.std));
+        mean.or(std).map(|_| Normalization {
+            mean: mean.cloned().unwrap_or(vec![0.0]),
+            std: std.cloned().unwrap_or(vec![1.0]),
         })
     }
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::path::Path;
 
-use gibbon::data::Dataset;
+use gibbon::data::{Dataset, Transform};
 use gibbon::gpu::Adapter;
 use gibbon::model::{Model, Norm, Normalization, show_fraction};
 use serde::Serialize;
@@ -18,6 +18,9 @@ pub struct Setup {
     pub data: String,
     pub images: usize,
     pub preprocessing: String,
+    /// The start of `preprocessing`: what reading did before the model.
+    #[serde(skip)]
+    resizing: String,
     pub epsilon: f32,
     norm: Norm,
     pub zeta: f32,
@@ -36,6 +39,7 @@ impl Setup {
             data,
             images,
             preprocessing,
+            resizing: String::new(),
             epsilon: 0.0,
             norm: Norm::Linf,
             zeta: 0.0,
@@ -48,9 +52,16 @@ impl Setup {
         Self { norm, ..self }
     }
 
+    /// With this resize and crop in front. A plain stretch is among the data's notes instead.
+    pub fn after(self, transform: Option<Transform>) -> Self {
+        let transform = transform.filter(|it| it.interpolation().is_some());
+        let resizing = transform.map_or(String::new(), |it| format!("{it}; "));
+        Self { preprocessing: format!("{resizing}{}", self.preprocessing), resizing, ..self }
+    }
+
     /// With the preprocessing that this model does.
     pub fn through(self, model: &Model) -> Self {
-        Self { preprocessing: preprocessing(model), ..self }
+        Self { preprocessing: format!("{}{}", self.resizing, preprocessing(model)), ..self }
     }
 
     pub fn changing(self, epsilon: f32, zeta: f32, clip: bool, seed: u64) -> Self {

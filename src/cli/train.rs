@@ -73,6 +73,12 @@ impl Design {
         global: &Global,
         source: &Data,
     ) -> Result<(Kernels, Architecture, Dataset)> {
+        // Its normalisation would be left out here, and then be added when the model is graded.
+        if source.preprocessing.path.is_some() {
+            let cause = "--preprocessing describes a trained model: for a new one, give --resize \
+                         HxW, --crop and --interpolation";
+            bail!(Error::Setting(cause.into()));
+        }
         let description = Description::open(&self.arch)?;
         let description =
             self.dropout.map_or(Ok(description.clone()), |rate| description.with_dropout(rate))?;

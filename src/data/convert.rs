@@ -1,15 +1,10 @@
-//! Resizing images, and converting between grey and colour.
+//! What the options make of an image: its size, and whether it is grey or colour.
 
-use image::imageops::{self, FilterType};
-use image::{ImageBuffer, Luma};
-
-use super::{Options, Resize, limits};
+use super::{Interpolation, Options, Resize, Transform, limits};
 use crate::container::{Parsed, refuse};
 use crate::error::ensure;
-use crate::{Result, Shape};
+use crate::{Error, Result, Shape};
 
-/// Bilinear, and averaging when it shrinks, like Pillow's and torchvision's.
-pub(super) const FILTER: FilterType = FilterType::Triangle;
 /// Those of ITU-R 601, which Pillow, OpenCV and TensorFlow use.
 const GREY_WEIGHTS: [f32; 3] = [0.299, 0.587, 0.114];
 
@@ -27,7 +22,51 @@ pub(super) fn check_options(options: &Options) -> Result<()> {
          `Options::resize` = 32x32"
     );
     ensure!(options.limit != Some(0), Setting, "the limit must be at least 1 image");
+    if let Some(share) = options.crop {
+        let is_share = share > 0.0 && share <= 1.0;
+        ensure!(is_share, Setting, "`Options::crop` must be above 0 and at most 1, but is {share}");
+    }
+    ensure!(
+        given_transform(options)?.or(options.model_transform).is_some()
+            || options.interpolation.is_none(),
+        Setting,
+        "`Options::interpolation` needs `Options::crop` or `Options::resize`"
+    );
     Ok(())
+}
+
+/// The transform that the options ask for. Single settings beat the preprocessing file.
+fn given_transform(options: &Options) -> Result<Option<Transform>> {
+    let of_model = options.model_image().map(Shape::sides);
+    let in_file = options.preprocessing.as_ref().map_or(&[][..], |it| &it.transforms);
+    let published = in_file.iter().find(|it| Some(it.size) == of_model).or(in_file.first());
+    let interpolation = options.interpolation.or(published.and_then(|it| it.interpolation));
+    let size = match (options.resize, published, of_model) {
+        (Some(Resize::To { height, width }), ..) => Some([height, width]),
+        (None, Some(Transform { size, .. }), Some([height, width])) if *size != [height, width] => {
+            return Err(Error::Mismatch(format!(
+                "`Options::preprocessing` is for images of {}×{}, but the model takes \
+                 {height}×{width}: give the model's own file, or add `Options::resize` and \
+                 `Options::crop` to use its size",
+                size[0], size[1]
+            )));
+        }
+        _ => of_model.or(published.map(Transform::size)),
+    };
+    Ok(match (options.crop, size) {
+        (Some(share), Some(size)) => {
+            Some(Transform::crop(size, share, interpolation.unwrap_or(Interpolation::Bicubic)))
+        }
+        (Some(_), None) => {
+            let cause = "no model gives a height and a width here, so `Options::crop` needs them \
+                         from `Options::resize`, as in `Options::resize` = 224x224";
+            return Err(Error::Setting(cause.into()));
+        }
+        (None, Some(size)) if options.resize.is_some() => {
+            Some(Transform::stretch(size, interpolation))
+        }
+        (None, _) => published.map(|it| Transform { interpolation, ..*it }),
+    })
 }
 
 pub(super) fn check_fit(shape: Shape, input: Shape) -> Result<()> {
@@ -41,8 +80,13 @@ pub(super) fn check_fit(shape: Shape, input: Shape) -> Result<()> {
         );
         return Ok(());
     }
-    let fix =
-        if shape.pixels() == input.pixels() { "" } else { ": `Options::resize` stretches them" };
+    let fix = match shape.sides() == input.sides() {
+        true => "",
+        false => {
+            ": `Options::crop` resizes and crops them as timm and torchvision do, and \
+             `Options::resize` stretches them"
+        }
+    };
     ensure!(
         shape == input,
         Mismatch,
@@ -51,44 +95,70 @@ pub(super) fn check_fit(shape: Shape, input: Shape) -> Result<()> {
     Ok(())
 }
 
-/// The shape that the options make of an image, once it is known to suit the model.
-pub(super) fn target(stored: Shape, options: &Options) -> Parsed<Shape> {
-    let (height, width) = match (options.resize, options.model_image()) {
-        (Some(Resize::To { height, width }), _) => (height, width),
-        (Some(Resize::ToModel), Some(model)) => (model.height, model.width),
-        _ => (stored.height, stored.width),
-    };
-    let plane = Shape::new(1, height, width);
-    limits::check_sides(plane)?;
-    let of_model = options.model_input.map(|input| match input.pixels() {
-        1 => input.size() / plane.pixels(),
-        _ => input.channels,
-    });
-    let channels = match (stored.channels, options.channels.or(of_model)) {
-        (1 | 3, Some(wanted @ (1 | 3))) => wanted,
-        (own, Some(wanted)) if own != wanted && options.channels.is_some() => {
-            refuse!("images with {own} channels can't be converted to {wanted}")
-        }
-        (own, _) => own,
-    };
-    let target = Shape::new(channels, height, width);
-    options.model_input.map_or(Ok(()), |input| check_fit(target, input))?;
-    Ok(target)
+/// What becomes of one image.
+pub(super) struct Conversion {
+    pub from: Shape,
+    pub to: Shape,
+    pub transform: Option<Transform>,
+    /// Whether a transform was left out because the image is an attack's.
+    spares_attack: bool,
 }
 
-/// Adds the notes on a conversion that aren't there yet.
-pub(super) fn describe(from: Shape, to: Shape, notes: &mut Vec<String>) {
-    let resized = ((from.height, from.width) != (to.height, to.width))
-        .then(|| format!("resized to {}×{}", to.height, to.width));
-    let recoloured = match (from.channels, to.channels) {
-        (3, 1) => Some("colour converted to grey".to_owned()),
-        (1, 3) => Some("grey converted to colour".to_owned()),
-        _ => None,
-    };
-    for note in resized.into_iter().chain(recoloured) {
-        if !notes.contains(&note) {
-            notes.push(note);
+impl Conversion {
+    /// Refuses an image that wouldn't suit the model. `is_attacked` tells whether `gibbon attack`
+    /// saved it. Such an image has had its crop, and a second would undo the attack.
+    pub fn new(from: Shape, options: &Options, is_attacked: impl Fn() -> bool) -> Parsed<Self> {
+        let kept = options.model_transform.filter(|it| it.size != from.sides());
+        let kept = kept.map(|it| Transform {
+            interpolation: options.interpolation.or(it.interpolation),
+            ..it
+        });
+        let wanted = given_transform(options)?.or(kept);
+        let spares_attack = wanted
+            .is_some_and(|it| it.size == from.sides() && it.changes(from.sides()) && is_attacked());
+        let [height, width] = wanted.map_or(from.sides(), |it| it.size);
+        limits::check_sides(Shape::new(1, height, width))?;
+        let to = Shape::new(channels(from.channels, height * width, options)?, height, width);
+        options.model_input.map_or(Ok(()), |input| check_fit(to, input))?;
+        Ok(Self { from, to, transform: wanted.filter(|_| !spares_attack), spares_attack })
+    }
+
+    /// The transform, unless it leaves this image as it is.
+    pub fn resampling(&self) -> Option<&Transform> {
+        self.transform.as_ref().filter(|it| it.changes(self.from.sides()))
+    }
+
+    /// What a result should say of it. A transform with one of Pillow's filters describes itself.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let Self { from, to, .. } = *self;
+        let plain_stretch = self.resampling().filter(|it| it.interpolation.is_none());
+        let resized = plain_stretch.map(|_| format!("resized to {}×{}", to.height, to.width));
+        let spared = self.spares_attack.then(|| "attacked images not cropped again".to_owned());
+        [resized, spared, describe_colours(from, to)].into_iter().flatten()
+    }
+}
+
+/// The channels that an image with `own` channels gets, when it has been brought to `pixels` pixels.
+fn channels(own: usize, pixels: usize, options: &Options) -> Parsed<usize> {
+    let of_model = options.model_input.map(|input| match input.pixels() {
+        1 => input.size() / pixels,
+        _ => input.channels,
+    });
+    let published = options.preprocessing.as_ref().and_then(|it| it.channels);
+    match (own, options.channels.or(of_model).or(published)) {
+        (1 | 3, Some(wanted @ (1 | 3))) => Ok(wanted),
+        (_, Some(wanted)) if own != wanted && options.channels.is_some() => {
+            refuse!("images with {own} channels can't be converted to {wanted}")
         }
+        _ => Ok(own),
+    }
+}
+
+pub(super) fn describe_colours(from: Shape, to: Shape) -> Option<String> {
+    match (from.channels, to.channels) {
+        (3, 1) => Some("colour converted to grey".into()),
+        (1, 3) => Some("grey converted to colour".into()),
+        _ => None,
     }
 }
 
@@ -100,20 +170,4 @@ pub(super) fn recolour(values: Vec<f32>, from: usize, to: usize) -> Vec<f32> {
         (3, 1) => values.chunks_exact(3).map(grey).collect(),
         _ => values,
     }
-}
-
-/// One channel at a time, so that any number of them works.
-pub(super) fn resize(image: Vec<f32>, from: Shape, to: Shape) -> Vec<f32> {
-    if (from.height, from.width) == (to.height, to.width) {
-        return image;
-    }
-    let plane = |channel| {
-        let value = |x: u32, y: u32| {
-            Luma([image[(y as usize * from.width + x as usize) * from.channels + channel]])
-        };
-        let plane = ImageBuffer::from_fn(from.width as u32, from.height as u32, value);
-        imageops::resize(&plane, to.width as u32, to.height as u32, FILTER).into_raw()
-    };
-    let planes: Vec<_> = (0..from.channels).flat_map(plane).collect();
-    Shape { channels: from.channels, ..to }.to_channels_last(&planes)
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use sha2::{Digest, Sha256};
 
 use super::labels::{Classes, Numbering};
-use super::{Pixels, subset};
+use super::{Pixels, Transform, subset};
 
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
@@ -22,6 +22,7 @@ pub struct Dataset {
     indices: Vec<usize>,
     pub(super) known_classes: Classes,
     pub(super) notes: Vec<String>,
+    pub(super) transform: Option<Transform>,
     pub(super) attacked: bool,
 }
 
@@ -60,7 +61,17 @@ impl Dataset {
     /// For images that the library made from checked ones.
     pub(crate) fn unchecked(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Self {
         let (files, indices, known_classes, notes) = Default::default();
-        Self { shape, pixels, labels, files, indices, known_classes, notes, attacked: false }
+        Self {
+            shape,
+            pixels,
+            labels,
+            files,
+            indices,
+            known_classes,
+            notes,
+            transform: None,
+            attacked: false,
+        }
     }
 
     /// The shape of one image.
@@ -126,6 +137,11 @@ impl Dataset {
         &self.notes
     }
 
+    /// How reading resized and cropped the images.
+    pub fn transform(&self) -> Option<Transform> {
+        self.transform
+    }
+
     /// The first `limit` images or, if the data is grouped by class, that many evenly from the classes.
     pub fn limited(self, limit: usize) -> Result<Self> {
         let cuts = (1..self.count()).contains(&limit);
@@ -180,6 +196,7 @@ impl Dataset {
             labels: self.labels.as_ref().map(|labels| rows(labels, 1, &images)),
             files: images.iter().filter_map(|&image| self.files.get(image).cloned()).collect(),
             indices: images.iter().filter_map(|&image| self.indices.get(image).copied()).collect(),
+            transform: self.transform,
             attacked: self.attacked,
             known_classes: self.known_classes.clone(),
             notes: self.notes.clone(),

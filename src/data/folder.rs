@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use super::found::Found;
 use super::label_file::{self, Pictures};
 use super::labels::Labels;
-use super::{Options, Split, limits, picture, subset};
+use super::picture::{self, FORMATS};
+use super::{Options, Split, limits, pictures, subset};
 use crate::file::has_extension;
 use crate::{Error, Observer, Result};
 
@@ -16,8 +17,7 @@ const TRAIN_NAMES: [&str; 2] = ["train", "training"];
 /// In the order of preference.
 const TEST_NAMES: [&str; 5] = ["test", "testing", "val", "valid", "validation"];
 /// Pictures that can't be decoded here. Leaving them out is worth a note, unlike a README.
-const OTHER_PICTURES: [&str; 10] =
-    ["bmp", "gif", "webp", "tif", "tiff", "ppm", "pgm", "heic", "avif", "jxl"];
+const OTHER_PICTURES: [&str; 6] = ["gif", "ppm", "pgm", "heic", "avif", "jxl"];
 
 /// What lies directly in a folder, sorted by name, without hidden entries.
 #[derive(Default)]
@@ -118,7 +118,7 @@ pub(super) fn read(
     let all = Listing::deep(&folder)?;
     if all.pictures.is_empty() {
         let cause = format!(
-            "no PNG or JPEG pictures, no {} and no CIFAR-10 .bin batches in this folder; for an \
+            "no {FORMATS} pictures, no {} and no CIFAR-10 .bin batches in this folder; for an \
              NPZ, NPY or CSV file, give the file itself",
             super::idx::file_names(split)[0]
         );
@@ -126,11 +126,11 @@ pub(super) fn read(
     }
     let mut chosen = Chosen::among(&folder, &listing, &all.pictures, options)?;
     chosen.limit(options.limit.unwrap_or(usize::MAX));
-    let mut found = picture::read_all(&chosen.paths, options, observer)?;
+    let mut found = pictures::read_all(&chosen.paths, options, observer)?;
     let others = all.other_pictures;
     found.labels = chosen.labels;
     found.notes.extend(chosen.notes);
-    found.notes.extend((others > 0).then(|| format!("{others} not PNG or JPEG left out")));
+    found.notes.extend((others > 0).then(|| format!("{others} in other formats left out")));
     Ok(found)
 }
 

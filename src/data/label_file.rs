@@ -65,7 +65,7 @@ pub(super) fn by_name(
         return Ok(None);
     }
     let read = || {
-        let text = text(path)?;
+        let text = limits::read_text(path)?;
         let numbered = text.replace("\r\n", "\n");
         let lines = (1..).zip(numbered.split(['\n', '\r']));
         let lines: Vec<_> = lines.filter(|(_, line)| !is_blank(line)).collect();
@@ -228,14 +228,8 @@ fn has_several_cells(line: &str) -> bool {
         || (words.len() > 1 && words.iter().all(|word| word.parse::<f64>().is_ok()))
 }
 
-fn text(path: &Path) -> Parsed<String> {
-    let text = String::from_utf8(limits::read_small(path)?)
-        .map_err(|_| "this is not UTF-8 text: save it in UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
-}
-
 fn lines(path: &Path) -> Parsed<Vec<String>> {
-    let text = text(path)?;
+    let text = limits::read_text(path)?;
     let lines = text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty());
     limits::check_image_count(lines.clone().count())?;
     Ok(lines.map(str::to_owned).collect())

@@ -107,3 +107,10 @@ pub(super) fn read_small(path: &std::path::Path) -> Parsed<Vec<u8>> {
     file.take(LARGEST_SMALL_FILE).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
+
+/// A small file of text.
+pub(super) fn read_text(path: &std::path::Path) -> Parsed<String> {
+    let text = String::from_utf8(read_small(path)?)
+        .map_err(|_| "this is not UTF-8 text: save it in UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}

@@ -21,10 +21,15 @@ mod npz;
 mod npz_writer;
 mod options;
 mod picture;
+mod pictures;
 mod pixels;
+mod preprocessing;
+mod resample;
+mod role;
 mod source;
 mod split;
 mod subset;
+mod transform;
 
 pub use dataset::Dataset;
 pub use npz::is_attack_output;
@@ -32,9 +37,12 @@ pub use npz_writer::NpzWriter;
 pub use options::{Background, ClassOrder, Options, PixelRange, Resize};
 pub use pixels::Pixels;
 pub(crate) use pixels::to_byte;
+pub use preprocessing::Preprocessing;
+pub use role::Role;
 pub use source::{has_splits, is_path, is_picture, is_picture_folder};
 pub use split::Split;
 pub(crate) use subset::{draw, shuffled};
+pub use transform::{Interpolation, Transform};
 
 pub use crate::Layout;
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::{Interpolation, Preprocessing, Transform};
 use crate::{Layout, Shape};
 
 /// How to read a source. The default suits every file that isn't ambiguous.
@@ -50,6 +51,19 @@ pub struct Options {
         arg(long, value_name = "HxW", num_args = 0..=1, default_missing_value = "model")
     )]
     pub resize: Option<Resize>,
+    /// Resize the short side to the model's size / SHARE, then take the centre, as timm does
+    /// (without a value: 0.875)
+    #[cfg_attr(
+        feature = "cli",
+        arg(long, value_name = "SHARE", num_args = 0..=1, default_missing_value = "0.875")
+    )]
+    pub crop: Option<f64>,
+    /// Resize with this filter of Pillow's (default: bicubic for a crop, bilinear for a stretch)
+    #[cfg_attr(feature = "cli", arg(long, value_enum, value_name = "FILTER"))]
+    pub interpolation: Option<Interpolation>,
+    /// The size, crop and filter that a model was published with. The three settings above beat it.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub preprocessing: Option<Preprocessing>,
     /// Convert to grey (1) or colour (3), or keep the alpha of pictures (4) (default: the model's)
     #[cfg_attr(feature = "cli", arg(long, value_name = "1|3|4"))]
     pub channels: Option<usize>,
@@ -66,6 +80,10 @@ pub struct Options {
     /// The names of that model's classes, if it records them. They number the data's.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub model_classes: Option<Vec<String>>,
+    /// What was done to that model's own images, as a detector records it. Unless the options say
+    /// otherwise, it is done to images of another size than the model's.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub model_transform: Option<Transform>,
     /// Take only the first N images, or from data that is grouped by class, N evenly
     #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
     pub limit: Option<usize>,

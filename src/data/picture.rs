@@ -1,37 +1,34 @@
-//! Decoding PNG and JPEG files into images of one shape.
+//! Decoding one picture file into an image.
 
 use std::io::Cursor;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageReader, Rgba, Rgba32FImage};
+use image::{DynamicImage, ImageDecoder, ImageReader};
 
-use super::found::Found;
-use super::{Background, Options, Pixels, convert, limits};
+use super::convert::{self, Conversion};
+use super::{Background, Options, Pixels, Role, limits, resample};
+use crate::Shape;
 use crate::container::{Parsed, refuse};
-use crate::error::ensure;
-use crate::{Error, Observer, Progress, Result, Shape};
 
-pub(super) const EXTENSIONS: [&str; 4] = ["png", "jpg", "jpeg", "jfif"];
+pub(super) const EXTENSIONS: [&str; 8] =
+    ["png", "jpg", "jpeg", "jfif", "webp", "bmp", "tif", "tiff"];
+pub(super) const FORMATS: &str = "PNG, JPEG, WebP, BMP or TIFF";
 
-/// Reads the files, of which there is at least one, in their order.
-pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer) -> Result<Found> {
-    ensure!(
-        options.pixel_range.is_none(),
-        Setting,
-        "`Options::pixel_range` is for CSV files and arrays: a picture has a range of its own"
-    );
-    let mut found = Found::exact(Shape::flat(0), Pixels::Bytes(Vec::new()));
-    for (done, path) in paths.iter().enumerate() {
-        observer(Progress::Working { task: "reading pictures", done, total: paths.len() });
-        append(&mut found, path, paths.len(), options).map_err(|cause| Error::file(path, cause))?;
-    }
-    Ok(found)
+/// A picture as the options want it.
+pub(super) struct Picture {
+    pub conversion: Conversion,
+    pub pixels: Pixels,
 }
 
-/// Everything that the header can rule out is ruled out before any pixel is decoded.
-fn append(found: &mut Found, path: &Path, total: usize, options: &Options) -> Parsed<()> {
-    let unreadable = |cause| format!("not a readable PNG or JPEG picture ({cause})");
+/// Everything that the header can rule out is ruled out before any pixel is decoded. That includes
+/// a shape that `check` refuses.
+pub(super) fn read(
+    path: &Path,
+    options: &Options,
+    check: impl Fn(Shape) -> Parsed<()>,
+) -> Parsed<Picture> {
+    let unreadable = |cause| format!("not a readable {FORMATS} picture ({cause})");
     let file = limits::read_small(path)?;
     if is_cut_jpeg(&file) {
         refuse!("this JPEG picture is truncated");
@@ -41,44 +38,37 @@ fn append(found: &mut Found, path: &Path, total: usize, options: &Options) -> Pa
     let orientation = decoder.orientation().map_err(unreadable)?;
     let stored = upright_shape(&decoder, orientation, options);
     limits::check_sides(stored)?;
-    let shape = shared_shape(found, convert::target(stored, options)?)?;
-    limits::value_count(&[total, shape.size()])?;
-    convert::describe(stored, shape, &mut found.notes);
+    let conversion = Conversion::new(stored, options, || Role::of(path) == Some(Role::Attacked))?;
+    check(conversion.to)?;
 
     let colour = decoder.color_type();
-    if let (Pixels::Bytes(bytes), true) =
-        (&found.pixels, colour.bytes_per_pixel() > colour.channel_count())
-    {
-        found.pixels = Pixels::Floats(found.pixels.fractions(0..bytes.len()));
-    }
     let mut picture = DynamicImage::from_decoder(decoder).map_err(unreadable)?;
+    check_floats(&picture)?;
     picture.apply_orientation(orientation);
-    if (stored.height, stored.width) != (shape.height, shape.width) {
-        picture = resized(picture, shape);
+    if let Some(transform) = conversion.resampling() {
+        picture = resample::picture(picture, transform)?;
     }
-    let values = channels(&picture, stored.channels, options.background)?;
-    found.pixels.extend(convert::recolour(values, stored.channels, shape.channels));
-    found.files.push(path.display().to_string());
-    Ok(())
+    let pixels = match (picture, conversion.to.channels) {
+        (DynamicImage::ImageLuma8(grey), 1) => Pixels::Bytes(grey.into_raw()),
+        (DynamicImage::ImageRgb8(colour), 3) => Pixels::Bytes(colour.into_raw()),
+        (picture, wanted) => {
+            let is_deep = colour.bytes_per_pixel() > colour.channel_count();
+            let mut pixels = if is_deep { Pixels::Floats(vec![]) } else { Pixels::Bytes(vec![]) };
+            let values = channels(&picture, stored.channels, options.background)?;
+            pixels.extend(convert::recolour(values, stored.channels, wanted));
+            pixels
+        }
+    };
+    Ok(Picture { conversion, pixels })
 }
 
-/// Weights each colour by its alpha, so that those of invisible pixels don't bleed in.
-fn resized(picture: DynamicImage, shape: Shape) -> DynamicImage {
-    let resize = |it: DynamicImage| {
-        it.resize_exact(shape.width as u32, shape.height as u32, convert::FILTER)
-    };
-    let with_alpha = picture.has_alpha().then(|| picture.to_rgba32f());
-    let Some(transparent) = with_alpha.filter(|it| it.pixels().any(|pixel| pixel[3] < 1.0)) else {
-        return resize(picture);
-    };
-    let scaled = |mut picture: Rgba32FImage, factor: fn(f32) -> f32| {
-        for Rgba([red, green, blue, alpha]) in picture.pixels_mut() {
-            [red, green, blue].into_iter().for_each(|value| *value *= factor(*alpha));
-        }
-        DynamicImage::from(picture)
-    };
-    let weighted = resize(scaled(transparent, |alpha| alpha));
-    scaled(weighted.into_rgba32f(), |alpha| alpha.max(f32::MIN_POSITIVE).recip())
+/// A TIFF file may hold floats on any scale.
+fn check_floats(picture: &DynamicImage) -> Parsed<()> {
+    let floats = picture.as_flat_samples_f32().map_or(&[][..], |it| it.samples);
+    if let Some(value) = floats.iter().find(|value| !(0.0..=1.0).contains(*value)) {
+        refuse!("it holds {value}, but a picture's floats must lie in [0, 1]: save it as integers");
+    }
+    Ok(())
 }
 
 /// The decoder fills in what is missing without a word, and has no strict setting.
@@ -109,28 +99,6 @@ fn upright_shape(
         }
         _ => Shape::new(channels, height as usize, width as usize),
     }
-}
-
-/// The shape of the images so far and one more. One colour picture makes them all colour.
-fn shared_shape(found: &mut Found, next: Shape) -> Parsed<Shape> {
-    let so_far = found.shape;
-    match found.files.first() {
-        None => found.shape = next,
-        Some(first) if (so_far.height, so_far.width) != (next.height, next.width) => {
-            refuse!(
-                "it is {next}, but {first} is {so_far}: give all one size with \
-                 `Options::resize` = HxW"
-            )
-        }
-        Some(_) if next.channels > so_far.channels => {
-            let colour = |image| convert::recolour(image, so_far.channels, next.channels);
-            found.pixels = found.pixels.map_images(so_far.size(), colour);
-            found.shape = next;
-            convert::describe(so_far, next, &mut found.notes);
-        }
-        Some(_) => {}
-    }
-    Ok(found.shape)
 }
 
 /// The first 1, 3 or 4 of red, green, blue and alpha. Without alpha, they lie on the background.

@@ -50,12 +50,28 @@ impl Pixels {
         }
     }
 
-    /// Puts each run of `size` values through `change`.
-    pub(super) fn map_images(&self, size: usize, change: impl Fn(Vec<f32>) -> Vec<f32>) -> Self {
-        let mut changed = match self {
+    /// Appends other images. Floats among them make all the values floats.
+    pub(super) fn append(&mut self, other: Self) {
+        match (&mut *self, other) {
+            (Self::Bytes(own), Self::Bytes(bytes)) => own.extend(bytes),
+            (Self::Floats(own), other) => own.extend(other.fractions(0..other.len())),
+            (Self::Bytes(_), Self::Floats(floats)) => {
+                *self = Self::Floats([self.fractions(0..self.len()), floats].concat());
+            }
+        }
+    }
+
+    /// No values, of the same type.
+    pub(super) fn emptied(&self) -> Self {
+        match self {
             Self::Bytes(_) => Self::Bytes(Vec::new()),
             Self::Floats(_) => Self::Floats(Vec::new()),
-        };
+        }
+    }
+
+    /// Puts each run of `size` values through `change`.
+    pub(super) fn map_images(&self, size: usize, change: impl Fn(Vec<f32>) -> Vec<f32>) -> Self {
+        let mut changed = self.emptied();
         for start in (0..self.len()).step_by(size) {
             changed.extend(change(self.fractions(start..start + size)));
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::found::Found;
 use super::{
     Dataset, Options, Split, cifar, convert, csv, folder, idx, label_file, npy, npz, picture,
+    pictures,
 };
 use crate::container::Parsed;
 use crate::file::has_extension;
@@ -70,7 +71,7 @@ pub fn is_picture_folder(source: &Path) -> bool {
 }
 
 impl Dataset {
-    /// Opens `mnist` or `fashion-mnist` (downloaded once), `sample`, an NPZ, NPY, CSV, PNG or JPEG
+    /// Opens `mnist` or `fashion-mnist` (downloaded once), `sample`, an NPZ, NPY, CSV or picture
     /// file, or a folder of pictures, IDX files or CIFAR-10 batches.
     pub fn open(source: impl AsRef<Path>, split: Split, observer: Observer) -> Result<Self> {
         Self::open_with(source, split, &Options::default(), observer)
@@ -134,7 +135,7 @@ fn read(
             let cause = "not mnist, fashion-mnist, sample or a readable path to a file or folder";
             Err(Error::io(path, kind, cause))
         }
-        Kind::Picture => picture::read_all(&[path.to_owned()], options, observer),
+        Kind::Picture => pictures::read_all(&[path.to_owned()], options, observer),
         Kind::CifarBatch => cifar::read_files(&[path.to_owned()]),
         Kind::Csv => named(csv::read(path, options)),
         Kind::Npy => named(

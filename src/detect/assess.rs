@@ -100,7 +100,7 @@ pub fn assess(
     seed: u64,
     observer: Observer,
 ) -> Result<Assessment> {
-    let Detector { model, partner, transfer_model, rule, seen } = detector;
+    let Detector { model, partner, transfer_model, rule, seen, .. } = detector;
     crate::error::ensure_fraction("epsilon", epsilon)?;
     data.check_shape(model.architecture().input())?;
     let fresh: Vec<_> = hashes(data)

@@ -190,6 +190,7 @@ pub fn fit(
             partner,
             transfer_model,
             rule,
+            transform: data.transform(),
             seen: hashes(data).collect(),
         },
         trials,

@@ -23,7 +23,7 @@ pub use partner::Partner;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::data::{Dataset, to_byte};
+use crate::data::{Dataset, Transform, to_byte};
 use crate::kernel::Squeezer;
 use crate::model::Model;
 
@@ -38,6 +38,9 @@ pub struct Detector {
     pub transfer_model: Model,
     /// How readings become verdicts.
     pub rule: Rule,
+    /// How the images that it was fitted on were resized and cropped. Its thresholds hold for others
+    /// that are prepared alike, so this is for [`Options::model_transform`](crate::data::Options).
+    pub transform: Option<Transform>,
     /// The hashes of the images that fitting saw.
     seen: HashSet<u64>,
 }

@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
 
-use super::Detector;
+use super::{Detector, Rule};
 use crate::container::{Format, Parsed, Tensor};
+use crate::data::Transform;
 use crate::model::Model;
 use crate::{Error, Result};
 
@@ -13,6 +15,14 @@ const FORMAT: Format = Format { name: "detector", version: 1 };
 /// The names in the file. The third is the transfer model's.
 const MODELS: [&str; 3] = ["model", "partner", "stranger"];
 const SEEN: &str = "seen";
+
+#[derive(Serialize, Deserialize)]
+struct Metadata {
+    #[serde(flatten)]
+    rule: Rule,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transform: Option<Transform>,
+}
 
 impl Detector {
     /// Reads a file that [`Detector::save`] wrote.
@@ -40,15 +50,22 @@ impl Detector {
             let bytes = model.encode()?;
             tensors.push(Tensor::new(name, Dtype::U8, vec![bytes.len()], &bytes));
         }
-        FORMAT.encode(&self.rule, &tensors)
+        FORMAT.encode(&Metadata { rule: self.rule.clone(), transform: self.transform }, &tensors)
     }
 
     fn decode(bytes: &[u8]) -> Parsed<Self> {
-        let rule = FORMAT.metadata(bytes)?;
+        let Metadata { rule, transform } = FORMAT.metadata(bytes)?;
         let tensors = SafeTensors::deserialize(bytes)?;
         let [model, partner, transfer_model] =
             MODELS.map(|name| Model::decode(tensors.tensor(name)?.data()));
         let seen = bytemuck::pod_collect_to_vec(tensors.tensor(SEEN)?.data()).into_iter().collect();
-        Ok(Self { model: model?, partner: partner?, transfer_model: transfer_model?, rule, seen })
+        Ok(Self {
+            model: model?,
+            partner: partner?,
+            transfer_model: transfer_model?,
+            rule,
+            transform,
+            seen,
+        })
     }
 }

@@ -1,12 +1,9 @@
 //! Images as PNG files.
 
-use std::fs::File;
-use std::io::BufReader;
-use std::path::Path;
-
 use image::{Rgb, RgbImage};
 use png::{ColorType, Compression, EncodingError};
 
+pub use crate::data::Role;
 use crate::data::{Dataset, to_byte};
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
@@ -14,35 +11,6 @@ use crate::{Error, Result, Shape};
 /// In a grid, each image is enlarged to about this many pixels a side.
 const CELL: usize = 84;
 const GAP: usize = 4;
-
-/// The key of the PNG text that tells gibbon's pictures from a user's.
-const MAKER_KEY: &str = "Software";
-
-/// What gibbon made a picture for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    /// One changed image, from [`single`].
-    Attacked,
-    /// Several images side by side, from [`grid`].
-    Overview,
-}
-
-impl Role {
-    /// That of a PNG file, if gibbon wrote it.
-    pub fn of(path: &Path) -> Option<Self> {
-        let reader = png::Decoder::new(BufReader::new(File::open(path).ok()?)).read_info().ok()?;
-        let maker =
-            reader.info().uncompressed_latin1_text.iter().find(|it| it.keyword == MAKER_KEY)?;
-        [Self::Attacked, Self::Overview].into_iter().find(|role| role.maker() == maker.text)
-    }
-
-    fn maker(self) -> &'static str {
-        match self {
-            Self::Attacked => "gibbon attack",
-            Self::Overview => "gibbon overview",
-        }
-    }
-}
 
 /// Refuses images that a PNG file can't hold.
 pub fn check_shape(shape: Shape) -> Result<()> {
@@ -111,7 +79,7 @@ fn encode(shape: Shape, bytes: &[u8], role: Role) -> Result<Vec<u8>> {
     encoder.set_color(if shape.channels == 1 { ColorType::Grayscale } else { ColorType::Rgb });
     encoder.set_compression(Compression::Fast);
     let written = || -> Result<(), EncodingError> {
-        encoder.add_text_chunk(MAKER_KEY.into(), role.maker().into())?;
+        encoder.add_text_chunk(Role::KEY.into(), role.maker().into())?;
         encoder.write_header()?.write_image_data(bytes)
     };
     written().map_err(|cause| Error::Limit(cause.to_string()))?;

@@ -64,3 +64,81 @@ fn errors_name_flags_and_leave_the_users_own_names_alone() -> Outcome {
     shell.assert_fails("predict model --data sample --channels 2", 2, "--channels must be 1, 3");
     Ok(())
 }
+
+/// Writes `count` digits into class folders under `own`, enlarged so that a crop of 0.875 shows them
+/// as they were, and a `config.json` that asks for that crop.
+fn save_photos(shell: &Shell, count: usize) -> Outcome {
+    let data = digits(count)?;
+    for (image, label) in data.labels()?.iter().enumerate() {
+        let mut canvas = GrayImage::new(40, 32);
+        image::imageops::replace(&mut canvas, &picture(&data, image).into_luma8(), 6, 2);
+        let large = image::imageops::resize(&canvas, 80, 64, image::imageops::FilterType::Nearest);
+        std::fs::create_dir_all(shell.path(&format!("own/{label}")))?;
+        large.save(shell.path(&format!("own/{label}/{image}.bmp")))?;
+    }
+    let config = r#"{"pretrained_cfg": {"input_size": [1, 28, 28], "mean": [0.01], "std": [0.9]}}"#;
+    Ok(std::fs::write(shell.path("config.json"), config)?)
+}
+
+const CROPPED: &str = "short side resized to 32 (bicubic), centre 28×28; pixels in [0, 1]";
+
+#[test]
+fn a_result_names_the_crop_and_a_files_normalisation() -> Outcome {
+    let shell = Shell::with_model()?;
+    save_photos(&shell, 4)?;
+    shell.assert_fails("predict model --data own", 1, "--crop resizes and crops them");
+    let cropped = shell.json("predict model --data own --crop")?;
+    assert_eq!(cropped["preprocessing"], format!("{CROPPED}, not normalised"));
+    assert!(
+        [0, 1, 2, 7]
+            .iter()
+            .enumerate()
+            .all(|(row, class)| cropped["predictions"][row]["class"] == *class)
+    );
+
+    let by_file = shell.json("predict model --data own --preprocessing config.json --std 0.8")?;
+    assert_eq!(by_file["preprocessing"], format!("{CROPPED}, normalised by mean 0.01 and std 0.8"));
+    assert_eq!(by_file, shell.json("predict model --data own --crop --mean 0.01 --std 0.8")?);
+    shell.assert_fails(
+        "train --data own --preprocessing config.json --out new",
+        2,
+        "a trained model",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_files_size_serves_a_model_of_any_size() -> Outcome {
+    let shell = Shell::with_fixtures("photos")?;
+    std::fs::copy(crate::support::fixture("onnx/any-size.onnx"), shell.path("any.onnx"))?;
+    let report = shell.json("predict any.onnx --data pictures --preprocessing timm.json")?;
+    assert!(report["preprocessing"].as_str().is_some_and(|it| it.contains("centre 16×16")));
+    Ok(())
+}
+
+#[test]
+fn attacked_images_are_not_cropped_again() -> Outcome {
+    let shell = Shell::with_model()?;
+    save_photos(&shell, 4)?;
+    for out in ["changed.npz", "changed"] {
+        shell.text(&format!("attack model --data own --crop --attack fgsm --out {out}"))?;
+        let again = shell.json(&format!("predict model --data {out} --crop"))?;
+        assert_eq!(again["data"], format!("{out} (attacked images not cropped again)"));
+        let plain = shell.json(&format!("predict model --data {out}"))?;
+        assert_eq!(again["predictions"], plain["predictions"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_detector_keeps_its_crop() -> Outcome {
+    let shell = Shell::with_model()?;
+    save_photos(&shell, 100)?;
+    let flags = "--partner model --false-alarms 0.1 --squeeze off --epochs 1";
+    shell.text(&format!(
+        "detect fit model --data own --preprocessing config.json {flags} --out guard"
+    ))?;
+    let report = shell.json("detect run guard --data own --limit 2")?;
+    assert_eq!(report["preprocessing"], format!("{CROPPED}, normalised by mean 0.01 and std 0.9"));
+    Ok(())
+}

@@ -3,6 +3,7 @@
 mod arrays;
 #[cfg(feature = "cli")]
 mod commands;
+mod photos;
 mod pictures;
 mod properties;
 mod tables;

@@ -133,11 +133,11 @@ fn class_folders_are_read_in_turns() -> Outcome {
     let data = scratch.open("", &plain())?;
     assert_eq!((places(&data), data.labels()?), (vec![3, 0, 1, 2], &[0, 1, 1, 1][..]));
     assert_eq!(data.class_names().unwrap(), ["cat", "dog"]);
-    assert_eq!(data.notes(), ["1 not PNG or JPEG left out"]);
+    assert_eq!(data.notes(), ["1 in other formats left out"]);
     assert!(data.select([2, 0])?.first(1)?.file(0).unwrap().ends_with("2.PNG"));
 
     scratch.put("dog/9.png", "damaged");
-    assert_refused(scratch.open("", &plain()), "9.png: not a readable PNG or JPEG");
+    assert_refused(scratch.open("", &plain()), "9.png: not a readable PNG, JPEG");
     let first = scratch.open("", &Options { limit: Some(1), ..plain() })?;
     assert_eq!((first.count(), first.classes()?), (1, 2));
     Ok(())
