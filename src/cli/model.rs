@@ -75,7 +75,7 @@ impl ModelFile {
     }
 
     /// Like [`Self::load`], with a file's mean and deviation where no flag gives them.
-    fn load_with(
+    pub fn load_with(
         &self,
         file: Option<&Preprocessing>,
         images: impl FnOnce() -> Result<Option<Shape>>,

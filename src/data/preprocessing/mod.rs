@@ -45,6 +45,12 @@ impl Preprocessing {
         Self::parse(text).map_err(Error::invalid)
     }
 
+    /// The shape of its images, if it says. That serves a model whose input takes any size.
+    pub fn shape(&self) -> Option<Shape> {
+        let [height, width] = self.transforms.first()?.size;
+        Some(Shape::new(self.channels?, height, width))
+    }
+
     /// Whether its mean and its deviation change anything.
     pub fn normalizes(&self) -> bool {
         self.mean.iter().any(|&mean| mean != 0.0) || self.std.iter().any(|&std| std != 1.0)

@@ -40,6 +40,7 @@ fn a_file_gives_its_own_librarys_pixels() -> Outcome {
     for name in ["timm", "timm-squash", "timm-oblong", "convnext", "bit", "deit", "vit"] {
         let expected = open(&format!("{name}.npy"), &plain())?;
         assert_like_pillow(&open("pictures", &with_config(name)?)?, &expected, name);
+        assert_eq!(config(name)?.shape(), Some(expected.shape()), "{name}");
     }
     Ok(())
 }
