@@ -30,6 +30,10 @@ impl Faults {
         false
     }
 
+    pub fn are_planned(&self) -> bool {
+        false
+    }
+
     pub fn refuses(&self, _: usize) -> bool {
         false
     }
@@ -43,6 +47,10 @@ impl Faults {
             *chances += 1;
             due.contains(&(*chances - 1))
         })
+    }
+
+    pub fn are_planned(&self) -> bool {
+        !self.planned.lock().unwrap().is_empty()
     }
 
     /// Whether an allocation of this size fails.

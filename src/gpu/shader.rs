@@ -172,9 +172,12 @@ impl Gpu {
 
     /// Compiles those that are new, on all cores.
     pub(super) fn compile_all<'a>(&self, shaders: impl Iterator<Item = &'a Shader>) -> Result<()> {
-        let mut new: HashSet<_> = shaders.collect();
-        new.retain(|shader| !locked(&self.programs).contains_key(shader));
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(new.len());
+        let mut seen = HashSet::new();
+        let is_new = |it: &&'a Shader| seen.insert(*it) && !locked(&self.programs).contains_key(it);
+        let new: Vec<_> = shaders.filter(is_new).collect();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        // A planned fault goes by its turn, so each shader must then keep its own.
+        let threads = if self.faults.are_planned() { 1 } else { cores.min(new.len()) };
         let queue = Mutex::new(new.into_iter());
         let work = || {
             std::iter::from_fn(|| locked(&queue).next())
