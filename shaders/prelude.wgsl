@@ -11,6 +11,9 @@ diagnostic(off, derivative_uniformity);
 const {{ name }} = {{ value }}u;
 {% endfor %}
 
+// An index that stands for no place in memory.
+const ABSENT = 0xffffffffu;
+
 struct Arguments {
 {% for name, type in arguments %}
     {{ name }}: {{ type }},

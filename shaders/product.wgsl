@@ -5,7 +5,12 @@
 // `stores`. Otherwise one does both.
 {% include "common/batch.wgsl" %}
 {% include "common/values.wgsl" %}
-{% include "common/convolution.wgsl" %}
+
+// Not a place in memory: the input that a bias multiplies.
+const ONE = 0xfffffffeu;
+// For a product over a pool's winners: the position in the window that this invocation loads for.
+var<private> candidate: u32;
+
 {% include view %}
 
 {% if stores %}
@@ -31,7 +36,7 @@ fn block_count() -> u32 {
 
 // Blocks are interleaved row by row, so that neighbouring invocations touch neighbouring memory.
 fn partial_index(split: u32, block: u32, i: u32) -> u32 {
-    return (((model * GROUPS + group) * args.splits + split) * 4u + i) * block_count() + block;
+    return (((model * group_count(args.images) + group) * args.splits + split) * 4u + i) * block_count() + block;
 }
 {% endif %}
 
@@ -52,8 +57,9 @@ struct Tile {
 fn tile_for(workgroup: u32) -> Tile {
     let across = (COLUMNS + TILE_COLUMNS - 1u) / TILE_COLUMNS;
     let down = (uniforms.rows + TILE_ROWS - 1u) / TILE_ROWS;
-    group = workgroup / (across * down) % GROUPS;
-    let split = workgroup / (across * down * GROUPS);
+    let groups = group_count(uniforms.images);
+    group = workgroup / (across * down) % groups;
+    let split = workgroup / (across * down * groups);
     let k_start = split * uniforms.split_depth;
     let k_end = min(k_start + uniforms.split_depth, depth(uniforms.images));
     return Tile(workgroup / across % down * TILE_ROWS, workgroup % across * TILE_COLUMNS, split, k_start, k_end);

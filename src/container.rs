@@ -78,7 +78,12 @@ impl Format {
             .map(|it| Ok((&it.name, TensorView::new(it.kind, it.shape.clone(), &it.bytes)?)));
         let metadata = String::from_utf8(self.json(content)?)?;
         let metadata = HashMap::from([(METADATA_KEY.to_owned(), metadata)]);
-        Ok(safetensors::serialize(views.collect::<Parsed<Vec<_>>>()?, Some(metadata))?)
+        let bytes = safetensors::serialize(views.collect::<Parsed<Vec<_>>>()?, Some(metadata))?;
+        let header = bytes.len() - tensors.iter().map(|it| it.bytes.len()).sum::<usize>();
+        if header as u64 > LARGEST_JSON {
+            refuse!("the graph has too many constants for a {} file: keep it as ONNX", self.name);
+        }
+        Ok(bytes)
     }
 
     /// The metadata alone, for a file that has no tensors.

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::gpu::{Buffer, Gpu, Plan};
-use crate::graph::{Expr, Graph, Node, Number, Op, Phase, Port, Scope, Value};
-use crate::kernel::{Batch, Clocks, Epilogue, Kernels, Register};
+use crate::graph::{Expr, Graph, Node, Number, Op, Phase, Pooling, Port, Scope, Strided, Value};
+use crate::kernel::{Batch, Clocks, Epilogue, Kernels, Matrices, Register};
 use crate::{Error, Result};
 
 /// A graph, with the buffers that its plans have in common.
@@ -40,10 +40,11 @@ impl Lowering {
     pub fn new(gpu: &Gpu, graph: Arc<Graph>, whole: Batch) -> Result<Self> {
         let mut kernels = BTreeMap::<_, Vec<_>>::new();
         let mut stored = BTreeSet::from_iter(graph.outputs().values().copied());
-        for (value, node) in graph.nodes().filter(|(_, node)| node.op.is_computed()) {
+        for (value, node) in graph.nodes().filter(|(_, node)| node.is_computed()) {
             let kernel = graph.kernel_of(value);
             kernels.entry(kernel).or_default().push(value);
-            stored.extend(node.inputs.iter().filter(|&&input| graph.kernel_of(input) != kernel));
+            let inputs = node.inputs.iter().map(|&input| graph.stored_as(input));
+            stored.extend(inputs.filter(|&input| graph.kernel_of(input) != kernel));
         }
         let mut buffers = BTreeMap::new();
         for &value in stored.iter().filter(|&&value| graph[value].phase == Phase::Forward) {
@@ -95,9 +96,8 @@ impl Lowering {
             self.kernels.iter().rev().filter(|(kernel, _)| graph[**kernel].phase == request.phase)
         {
             if request.phase == Phase::Forward || needed.contains(kernel) {
-                needed.extend(
-                    nodes.iter().flat_map(|&it| &graph[it].inputs).map(|&it| graph.kernel_of(it)),
-                );
+                let inputs = nodes.iter().flat_map(|&it| &graph[it].inputs);
+                needed.extend(inputs.map(|&it| graph.kernel_of(graph.stored_as(it))));
                 due.push(&nodes[..]);
             }
         }
@@ -158,12 +158,17 @@ impl Planner<'_> {
             }
             Op::AveragePool(it) => kernels.average_pool(it, batch, input(0)?, epilogue),
             Op::AverageUnpool(it) => kernels.average_pool_gradient(it, batch, input(0)?, epilogue),
-            Op::Map(_) => kernels.map(
-                node.result.size(),
-                batch,
-                self.buffer(self.main_input(node))?,
-                epilogue,
-            ),
+            Op::MatMul(it) => {
+                let operands = [self.matrices(node.inputs[0])?, self.matrices(node.inputs[1])?];
+                kernels.matmul(it, batch, operands, epilogue)
+            }
+            Op::Reduce(reduction, rows) => {
+                let inputs = (0..node.inputs.len()).map(input).collect::<Result<Vec<_>>>()?;
+                kernels.reduce(*reduction, rows, batch, &inputs, &epilogue)
+            }
+            Op::Map(_) | Op::Pick(_) | Op::Place(_) => {
+                kernels.map_loads(node.result.size(), batch, &epilogue)
+            }
             Op::Gather(it) => kernels.gather(it, batch, input(0)?, epilogue),
             Op::ScatterAdd(it) => kernels.scatter_add(it, batch, input(0)?, epilogue),
             Op::Input(..) | Op::Constant(_) => Ok(Plan::new(kernels.gpu())),
@@ -175,9 +180,6 @@ impl Planner<'_> {
         let mut epilogue = Epilogue::default();
         epilogue.clocks = self.request.clocks.cloned();
         let mut registers = BTreeMap::new();
-        if let Op::Map(_) = graph[nodes[0]].op {
-            registers.insert(self.main_input(&graph[nodes[0]]), Epilogue::RESULT);
-        }
         for &value in nodes {
             let node = &graph[value];
             let is_fused = node.fused_into.is_some();
@@ -188,9 +190,10 @@ impl Planner<'_> {
                     let inputs = self.load(&mut epilogue, &mut registers, node)?;
                     epilogue.apply(expr, &inputs)
                 }
+                Op::Pick(_) | Op::Place(_) => self.load_moved(&mut epilogue, node)?,
                 Op::Unpool(pooling) if is_fused => {
                     let inputs = self.load(&mut epilogue, &mut registers, node)?;
-                    if self.only_winners_are_read(value) {
+                    if self.only_winners_are_read(value, pooling) {
                         self.tagged.insert(value);
                         epilogue.tag(inputs[0], inputs[1], self.place(value, 4)?);
                     } else {
@@ -228,6 +231,9 @@ impl Planner<'_> {
             let result = &self.graph[input].result;
             if let Entry::Vacant(entry) = registers.entry(input) {
                 entry.insert(match result.scope {
+                    _ if self.graph[input].is_inlined => {
+                        self.load_moved(epilogue, &self.graph[input])?
+                    }
                     Scope::Graph => epilogue.load_repeating(self.buffer(input)?),
                     Scope::Image | Scope::Model => {
                         epilogue.load(self.buffer(input)?, result.number)
@@ -238,22 +244,33 @@ impl Planner<'_> {
         Ok(node.inputs.iter().map(|input| registers[input]).collect())
     }
 
-    /// The input that a map's own kernel reads. Its epilogue loads any others.
-    fn main_input(&self, node: &Node) -> Value {
-        let is_plain = |input: &&Value| {
-            let result = &self.graph[**input].result;
-            (result.number, result.scope) == (Number::F32, Scope::Image)
+    /// Loads the result of a pick or a place straight from its input.
+    fn load_moved(&self, epilogue: &mut Epilogue, node: &Node) -> Result<Register> {
+        let buffer = self.buffer(node.inputs[0])?;
+        Ok(match &node.op {
+            Op::Pick(strided) => epilogue.pick(buffer, strided),
+            Op::Place(strided) => epilogue.place(buffer, strided),
+            other => unreachable!("{other:?} has no strides"),
+        })
+    }
+
+    fn matrices(&self, value: Value) -> Result<Matrices<'_>> {
+        let node = &self.graph[value];
+        let strided = match &node.op {
+            Op::Pick(strided) if node.is_inlined => strided.clone(),
+            _ => Strided::whole(node.result.size()),
         };
-        *node.inputs.iter().find(is_plain).unwrap_or(&node.inputs[0])
+        let buffer = self.buffer(self.graph.stored_as(value))?;
+        Ok(Matrices { buffer, strided, is_constant: node.result.scope == Scope::Graph })
     }
 
     /// Whether an unpooled gradient goes only to kernels that can take it pooled and tagged.
-    fn only_winners_are_read(&self, gradient: Value) -> bool {
+    fn only_winners_are_read(&self, gradient: Value, pooling: &Pooling) -> bool {
         let mut readers = self.graph.nodes().filter(|(_, node)| node.inputs.contains(&gradient));
         self.graph.port_of(gradient).is_none()
             && readers.all(|(_, node)| match &node.op {
                 Op::InputGradient(it) | Op::WeightGradient(it) => {
-                    self.request.kernels.visits_winners(it)
+                    it.output() == pooling.input && self.request.kernels.visits_winners(it)
                 }
                 _ => false,
             })

@@ -5,12 +5,12 @@
 const GROUP_INPUTS = IN_CHANNELS / GROUPS;
 const GROUP_OUTPUTS = OUT_CHANNELS / GROUPS;
 const WEIGHT_ROWS = TAPS * GROUP_INPUTS;
-// Not a place in memory: the input that the bias multiplies.
-const ONE = 0xfffffffeu;
 
 var<private> group: u32;
-// For a product over a pool's winners: the position in the window that this invocation loads for.
-var<private> candidate: u32;
+
+fn group_count(images: u32) -> u32 {
+    return GROUPS;
+}
 
 fn patch_index(image: u32, output_point: vec2u, weight_row: u32) -> u32 {
     let pixel = pixel_under(output_point, weight_row / GROUP_INPUTS);

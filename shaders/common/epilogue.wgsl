@@ -2,6 +2,7 @@
 // the steps, which name their values r2, r3 and so on. `element` counts within one image's
 // RESULT_SIZE results.
 {% from "common/bits.wgsl" import loadable, storable %}
+{% from "common/moved.wgsl" import moved %}
 {% include "common/functions.wgsl" %}
 {% if drops %}
 {% include "common/random.wgsl" %}
@@ -10,6 +11,8 @@
 {% for step in epilogue if step.kind != "apply" %}
 {% if step.kind == "load" %}
 {{ loadable(step.buffer, RESULT_SIZE, step.bits) }}
+{% elif step.kind == "move" %}
+{{ moved(step) }}
 {% elif step.kind == "store" %}
 {{ storable(step.buffer, RESULT_SIZE, step.bits) }}
 {% else %}
@@ -23,7 +26,7 @@ fn run_epilogue(image: u32, element: u32, r0: Values, r1: Values) {
 {% for step in epilogue %}
 {% if step.kind == "apply" %}
     let r{{ step.register }} = {{ step.text }};
-{% elif step.kind == "load" %}
+{% elif step.kind in ["load", "move"] %}
     let r{{ step.register }} = load_{{ step.buffer }}(image, element);
 {% elif step.kind == "load repeating" %}
     let r{{ step.register }} = {{ step.buffer }}[element % {{ step.period }}u / WIDTH];

@@ -1,6 +1,5 @@
 // A window that slides over an image, for convolution and pooling. Points are (row, column).
 
-const ABSENT = 0xffffffffu;
 const IN_EXTENT = vec2(IN_HEIGHT, IN_WIDTH);
 const OUT_EXTENT = vec2(OUT_HEIGHT, OUT_WIDTH);
 const IN_PIXELS = IN_HEIGHT * IN_WIDTH;

@@ -16,7 +16,7 @@ fn main({{ builtins }}) {
     group = item / block_count();
 
     var sums = mat4x4f();
-    if group < GROUPS {
+    if group < group_count(args.images) {
         for (var split = helper; split < args.splits; split += HELPERS) {
 {% for i in range(4) %}
             sums[{{ i }}] += partial_sums[partial_index(split, block, {{ i }}u)];
@@ -37,7 +37,7 @@ fn main({{ builtins }}) {
 {% endfor %}
     }
 {% endfor %}
-    if (helper == 0u) & (group < GROUPS) {
+    if (helper == 0u) & (group < group_count(args.images)) {
         store_result(block / BLOCK_COLUMNS * 4u, block % BLOCK_COLUMNS * 4u, sums);
     }
 }

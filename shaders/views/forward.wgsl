@@ -1,4 +1,5 @@
 // output[pixel][channel] = Σ patch[pixel][weight row] · weights[weight row][channel]
+{% include "common/convolution.wgsl" %}
 
 const COLUMNS = GROUP_OUTPUTS;
 

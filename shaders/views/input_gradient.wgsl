@@ -1,5 +1,6 @@
 // input gradient[pixel][channel] = Σ output gradient[pixel over it][k] · weights[tap, channel][k],
 // over every tap and output channel.
+{% include "common/convolution.wgsl" %}
 
 const COLUMNS = GROUP_INPUTS;
 

@@ -1,5 +1,6 @@
 // The input gradient behind a stride, where most taps never lie over a given pixel. A row is a square
 // of TAP_STEP pixels, which the same windows reach, and a column is one channel of one of them.
+{% include "common/convolution.wgsl" %}
 
 const COLUMNS = TAP_STEP.x * TAP_STEP.y * GROUP_INPUTS;
 // The squares start this far outside the image, so that their corners lie under the first tap.

@@ -1,5 +1,6 @@
 // gradient[weight row][channel] = Σ patch[pixel][weight row] · output gradient[pixel][channel],
 // over every pixel of the batch. A row of ones after the patch gives the bias's gradient.
+{% include "common/convolution.wgsl" %}
 
 const COLUMNS = GROUP_OUTPUTS;
 

@@ -1,6 +1,7 @@
 // The input gradient behind a fused pool, from the winners alone, for a stride and dilation of 1.
 // A row is a square of 2×2 input pixels, since all four are reached from the same REACH pooling
 // windows. A column is one channel of one of the four, and k is one channel of one of the windows.
+{% include "common/convolution.wgsl" %}
 
 const COLUMNS = 4u * GROUP_INPUTS;
 const WINDOW_SIZE = vec2(WINDOW_HEIGHT, WINDOW_WIDTH);

@@ -1,5 +1,6 @@
 // The weight gradient behind a fused pool, from the winners alone, and transposed:
 // gradient[channel][weight row] = Σ output gradient[window][channel] · patch[its winner][weight row]
+{% include "common/convolution.wgsl" %}
 
 const COLUMNS = WEIGHT_ROWS + BIAS_ROWS;
 const WINDOWS = OUT_PIXELS / 4u;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use crate::Shape;
 use crate::check::{Fusion, Layer, Trial};
 use crate::graph::{
-    Averaging, Axis, Border, Convolution, Expr, Function, Gather, Op, Pooling, Window,
+    Averaging, Axis, Border, Convolution, Expr, Function, Gather, MatMul, Op, Pooling, Reduction,
+    Rows, Run, Strided, Window,
 };
 use crate::kernel::{Aim, Batch, Kernels, Limits, Loss, Noise, Squeezer, Step, Tiling};
 use crate::model::Norm;
@@ -137,6 +138,10 @@ pub fn all(kernels: &Kernels) -> Vec<Case> {
     [
         timed(),
         products(),
+        depthwise(),
+        matmuls(),
+        reductions(),
+        strides(),
         limits(),
         losses(),
         steps(),
@@ -173,7 +178,12 @@ fn products() -> Vec<Case> {
             ADDED,
         ),
         ("two groups", grouped(2, same(Shape::new(16, 4, 6), 24, 3)), POOLED, RELU),
-        ("depthwise", grouped(5, same(Shape::new(5, 6, 6), 10, 3)), POOLED, PLAIN),
+        (
+            "two filters for each channel",
+            grouped(5, same(Shape::new(5, 6, 6), 10, 3)),
+            POOLED,
+            PLAIN,
+        ),
         ("odd dense", Convolution::dense(301, 67), DROPPED, DROPPED),
         ("matmul", Convolution::matmul(36, 20), PLAIN, ADDED),
         ("one value", Convolution::dense(1, 1), PLAIN, PLAIN),
@@ -182,6 +192,100 @@ fn products() -> Vec<Case> {
         layer(name, AWKWARD, geometry, after, (geometry.input, before))
     });
     layers.concat()
+}
+
+fn depthwise() -> Vec<Case> {
+    let lopsided = Window { size: [2, 4], stride: [1, 3], dilation: [2, 2], padding: [2, 0, 1, 5] };
+    let strided = Window::square(5).with_stride(2).with_padding(2);
+    let table = [
+        ("depthwise 3×3", Shape::new(8, 5, 19), Window::square(3).with_padding(1), RELU, ADDED),
+        ("depthwise with stride 2", Shape::new(12, 9, 21), strided, ADDED, RELU),
+        ("lopsided depthwise", Shape::new(3, 6, 11), lopsided, DROPPED, PLAIN),
+    ];
+    let cases = table.map(|(name, input, window, after, before)| {
+        let geometry = Convolution {
+            groups: input.channels,
+            ..Convolution::new(input, input.channels, window)
+        };
+        let trials = [
+            forward(Op::Convolve(geometry), after),
+            backward(Op::InputGradient(geometry), input, before),
+        ];
+        both_ways(name, AWKWARD, trials)
+    });
+    cases.concat()
+}
+
+fn matmuls() -> Vec<Case> {
+    let product = |[batches, rows, depth, columns]: [usize; 4], transposed| MatMul {
+        batches,
+        rows,
+        depth,
+        columns,
+        transposed,
+    };
+    let plain = |sizes, transposed, after| forward(Op::MatMul(product(sizes, transposed)), after);
+    // Three heads of queries or keys, as they lie among those and the values of 37 tokens.
+    let heads = |part: usize| {
+        let runs = [(3, 8), (37, 72), (8, 1)].map(|(length, stride)| Run { length, stride });
+        Strided::new(37 * 72, 24 * part, runs)
+    };
+    let scores =
+        Layer::through_strides(product([3, 37, 8, 37], [false, true]), [heads(0), heads(1)], ADDED);
+    let table = [
+        ("attention's scores", Trial::Layer(scores)),
+        ("batched matmul", plain([2, 70, 12, 68], [false, false], ADDED)),
+        ("odd batched matmul, transposed", plain([3, 5, 7, 9], [true, false], PLAIN)),
+        ("batched matmul of two transposes", plain([1, 8, 20, 12], [true, true], PLAIN)),
+        ("batched matmul with a long sum", plain([2, 3, 17_000, 4], [false, false], PLAIN)),
+    ];
+    table.map(|(name, trial)| case(name, AWKWARD, trial)).into()
+}
+
+fn reductions() -> Vec<Case> {
+    use Reduction::*;
+    let [norm, norm_gradient] =
+        [Standardize { epsilon: 1e-3 }, StandardizeGradient { epsilon: 1e-3 }];
+    let groups = [(35, true), (3, false), (8, true)];
+    let table: [(&str, _, &[_], _); 13] = [
+        ("sum for each channel", Sum, &[(49, true), (24, false)], ADDED),
+        ("sum of each row", Sum, &[(5, false), (40, true)], PLAIN),
+        ("sum of 70,000 terms", Sum, &[(70_000, true), (3, false)], PLAIN),
+        ("maximum", Max, &[(2, false), (9, true), (7, false)], RELU),
+        ("log-sum-exp", LogSumExp, &[(3, true), (12, false)], PLAIN),
+        ("softmax", Softmax, &[(6, false), (197, true)], PLAIN),
+        ("softmax gradient", SoftmaxGradient, &[(6, false), (196, true)], ADDED),
+        ("log-softmax across rows", LogSoftmax, &[(10, true), (8, false)], PLAIN),
+        ("log-softmax gradient", LogSoftmaxGradient, &[(10, true), (7, false)], PLAIN),
+        ("layer norm", norm, &[(13, false), (96, true)], ADDED),
+        ("group norm", norm, &groups, PLAIN),
+        ("group norm gradient", norm_gradient, &groups, ADDED),
+        ("norm gradient of a long row", norm_gradient, &[(9000, true)], PLAIN),
+    ];
+    let trial = |reduction, axes: &[_], after| {
+        forward(Op::Reduce(reduction, Rows::new(axes.iter().copied())), after)
+    };
+    table
+        .map(|(name, reduction, axes, after)| case(name, AWKWARD, trial(reduction, axes, after)))
+        .into()
+}
+
+/// Each move by itself, or in the loads of the map that reads it.
+fn strides() -> Vec<Case> {
+    let runs = |offset, runs: &[(usize, usize)]| {
+        Strided::new(240, offset, runs.iter().map(|&(length, stride)| Run { length, stride }))
+    };
+    let stepped = runs(13, &[(3, 2), (2, 96), (3, 12)]);
+    let channels = Strided::slicing(&[10, 24], 1, 8, 12);
+    let table = [
+        ("transpose", Op::Pick(Strided::transposing(&[5, 6, 8], &[2, 0, 1])), PLAIN),
+        ("slice of channels", Op::Pick(channels.clone()), ADDED),
+        ("slice with steps", Op::Pick(stepped.clone()), RELU),
+        ("broadcast", Op::Pick(runs(0, &[(30, 8), (7, 0), (8, 1)])), ADDED),
+        ("part of a concatenation", Op::Place(channels), ADDED),
+        ("gradient of a slice with steps", Op::Place(stepped), PLAIN),
+    ];
+    table.map(|(name, op, after)| case(name, AWKWARD, forward(op, after))).into()
 }
 
 /// Sums longer than lavapipe lets a loop run, and grids longer than a dispatch's row.
@@ -329,6 +433,9 @@ fn maps() -> Vec<Case> {
     let of = |function: Function, shape, reach, around| {
         map(&function.of([Expr::X]), &[], shape, reach, around)
     };
+    let plain = |expr: Expr, reach| map(&expr, &[], EVEN, reach, [PLAIN; 2]);
+    let power = |base, exponent: f32| Function::Power.of([base, exponent.into()]);
+    let square = || Expr::X * Expr::X + 2.0;
     let scale = |shape: Shape, around| {
         let ramp =
             |from: f32| (0..shape.channels).map(|channel| from + channel as f32 / 4.0).collect();
@@ -345,6 +452,15 @@ fn maps() -> Vec<Case> {
         ("tanh near zero", of(Function::Tanh, EVEN, 1e-4, [PLAIN; 2])),
         ("saturated tanh", of(Function::Tanh, EVEN, 200.0, [PLAIN; 2])),
         ("softplus", of(Function::Softplus, EVEN, 8.0, [PLAIN; 2])),
+        ("erf", of(Function::Erf, EVEN, 4.0, [PLAIN; 2])),
+        ("erf near zero", of(Function::Erf, ODD, 1e-3, [PLAIN; 2])),
+        ("exp", of(Function::Exp, ODD, 5.0, [PLAIN; 2])),
+        ("rounding to a range", plain(Function::Round.of([Expr::X]).clamp(-3.0, 4.0), 6.0)),
+        ("powers", plain(power(Expr::X, 5.0) - power(Function::Abs.of([Expr::X]), 1.5), 2.0)),
+        (
+            "root and logarithm",
+            plain(Function::Sqrt.of([square()]) / Function::Log.of([square()]), 3.0),
+        ),
         ("scale", scale(EVEN, [DROPPED, EVERYTHING])),
         ("odd scale", scale(ODD, [PLAIN, RELU])),
     ];

@@ -9,17 +9,21 @@ use serde::Serialize;
 use crate::attack::{Pgd, PgdAttack};
 use crate::data::{Dataset, Pixels};
 use crate::error::ensure;
+use crate::file::has_extension;
 use crate::gpu::Plan;
 use crate::graph::Wanted;
 use crate::kernel::{Clock, Clocks, Kernels, Precision};
 use crate::model::{Architecture, DEFAULT_RADIUS, Description, Method, Model, Training};
 use crate::network::{Mode, Network, Pass};
-use crate::reference::{Net, relative_error, widen};
+use crate::reference::{Net, distance, relative_error, widen};
 use crate::train::Trainer;
 use crate::{Result, Shape};
 
 /// The images that are compared with the reference, through the full batch's kernel variants.
 const CHECKED_IMAGES: usize = 2;
+
+/// Enough for a batch of 1,000 at 3×224×224.
+const RANDOM_PIXELS: usize = 160 << 20;
 
 /// The tolerances for a whole network's logits and loss, and for its gradients in the L2 norm.
 /// The second is wide because rounding now and then changes a ReLU's sign or a pool's argmax.
@@ -75,17 +79,22 @@ pub const WORKLOADS: [Workload; 7] = [
 
 /// A network with images for it.
 pub struct Subject {
-    /// Its untrained weights.
+    /// Its weights, which are untrained unless they come from a model file.
     pub model: Model,
     data: Dataset,
 }
 
 impl Subject {
-    /// One of [`NETWORKS`] or a description file, on `data`. The untuned networks have shapes of
-    /// their own, and so get random images.
+    /// One of [`NETWORKS`], a description file or a model file, on `data`. Models and the untuned
+    /// networks have shapes of their own, and so get random images.
     pub fn new(name: &str, data: &Dataset) -> Result<Self> {
+        if has_extension(name.as_ref(), &["onnx", "safetensors"]) {
+            let model = Model::load(name)?;
+            let data = random_data(model.architecture().input(), model.architecture().classes())?;
+            return Ok(Self { model, data });
+        }
         let (description, data) = match UNTUNED.iter().find(|(untuned, ..)| *untuned == name) {
-            Some((_, shape, text)) => (Description::parse(text)?, random_data(*shape)?),
+            Some((_, shape, text)) => (Description::parse(text)?, random_data(*shape, 10)?),
             None => (Description::open(name)?, data.clone()),
         };
         let architecture = Architecture::new(&description, data.shape(), data.classes()?)?;
@@ -93,14 +102,14 @@ impl Subject {
     }
 }
 
-fn random_data(shape: Shape) -> Result<Dataset> {
+fn random_data(shape: Shape, classes: usize) -> Result<Dataset> {
     let mut random = ChaCha8Rng::seed_from_u64(0);
-    let count = 5000;
+    let count = (RANDOM_PIXELS / shape.size()).clamp(1, 5000);
     let pixels = (0..count * shape.size()).map(|_| random.random()).collect();
     Dataset::new(
         shape,
         Pixels::Bytes(pixels),
-        Some((0..count as u32).map(|image| image % 10).collect()),
+        Some((0..count).map(|image| (image % classes) as u32).collect()),
     )
 }
 
@@ -121,6 +130,12 @@ impl Workload {
     /// Such as `mixed-50`.
     pub fn name(&self) -> String {
         format!("{:?}-{}", self.task, self.batch_size).to_lowercase()
+    }
+
+    /// The workload of this name, at any batch size.
+    pub fn named(name: &str) -> Option<Self> {
+        let batch_size = name.rsplit_once('-')?.1.parse().ok().filter(|&size| size > 0)?;
+        WORKLOADS.into_iter().map(|it| Self { batch_size, ..it }).find(|it| it.name() == name)
     }
 
     /// The plan for one batch.
@@ -203,10 +218,7 @@ impl Workload {
         for (found, expected) in
             network.read_parameters(trainer.gradients())?[0].iter().zip(&expected.parameters)
         {
-            let found = widen(found);
-            let distance: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-            let length: f64 = expected.iter().map(|slope| slope * slope).sum();
-            self.require("gradient", (distance / length).sqrt(), gradient_tolerance)?;
+            self.require("gradient", distance(&widen(found), expected), gradient_tolerance)?;
         }
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::global::Global;
 
 #[derive(Args)]
 pub struct Bench {
-    /// What to time: kernels, steps (all of them), or steps by name, such as mixed-50
+    /// What to time: kernels, steps (all of them), or steps by name with any batch size, such as mixed-50
     #[arg(long, value_delimiter = ',', default_value = "kernels,steps")]
     only: Vec<String>,
     /// About how long to time each row
@@ -38,7 +38,7 @@ pub struct Bench {
 /// What `bench` and `tune` run.
 #[derive(Args)]
 pub struct Work {
-    /// The networks for the steps: paper, small, mlp, cifar, strided, all, or description files
+    /// The networks for the steps: paper, small, mlp, cifar, strided, all, or description or model files
     #[arg(long, value_delimiter = ',', default_value = "paper")]
     arch: Vec<String>,
     /// The images for the steps
@@ -52,20 +52,19 @@ pub struct Work {
 impl Work {
     /// The workloads that `--only` names. It may also name `others`.
     pub fn select(only: &[String], others: &[&str]) -> Result<Vec<Workload>> {
-        let mut known: Vec<_> =
-            others.iter().chain(&["steps"]).map(|name| name.to_string()).collect();
-        known.extend(WORKLOADS.map(|workload| workload.name()));
-        if let Some(unknown) = only.iter().find(|name| !known.contains(name)) {
-            return Err(Error::Setting(format!(
-                "--only takes {}, not {unknown}",
-                known.join(", ")
-            ))
-            .into());
+        let mut workloads = Vec::new();
+        for name in only.iter().filter(|name| !others.contains(&name.as_str())) {
+            let unknown = || {
+                let steps = WORKLOADS.map(|it| it.name()).join(", ");
+                let known = [others, &["steps", &steps]].concat().join(", ");
+                Error::Setting(format!("--only takes {known}, or other batch sizes, not {name}"))
+            };
+            match &**name {
+                "steps" => workloads.extend(WORKLOADS),
+                _ => workloads.push(Workload::named(name).ok_or_else(unknown)?),
+            }
         }
-        let wanted = |workload: &Workload| {
-            only.iter().any(|name| name == "steps" || *name == workload.name())
-        };
-        Ok(WORKLOADS.into_iter().filter(wanted).collect())
+        Ok(workloads)
     }
 
     pub fn subjects(&self) -> Result<Vec<(&str, Subject)>> {

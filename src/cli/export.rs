@@ -8,6 +8,7 @@ use clap::Args;
 
 use serde::Serialize;
 
+use crate::data::PreprocessingFile;
 use crate::global::Global;
 use crate::model::ModelFile;
 use crate::outputs::{Kind, Outputs};
@@ -17,6 +18,8 @@ use crate::provenance::{ModelName, preprocessing};
 pub struct Export {
     #[command(flatten)]
     model: ModelFile,
+    #[command(flatten)]
+    preprocessing: PreprocessingFile,
     /// Where to save the ONNX file
     #[arg(long, value_name = "FILE.onnx")]
     out: PathBuf,
@@ -39,9 +42,10 @@ struct Report {
 
 impl Export {
     pub fn run(self, global: &Global) -> Result<()> {
-        let mut outputs = Outputs::apart_from([&*self.model.model]);
+        let inputs = [Some(&*self.model.model), self.preprocessing.path.as_deref()];
+        let mut outputs = Outputs::apart_from(inputs.into_iter().flatten());
         outputs.file(&self.out, Kind::Onnx)?;
-        let (model, _) = self.model.load(|| Ok(None))?;
+        let model = self.model.alone(&self.preprocessing, None)?;
         model.export(&self.out)?;
         let input = model.architecture().input();
         let report = Report {

@@ -16,6 +16,7 @@ mod eval;
 mod export;
 mod flags;
 mod global;
+mod inspect;
 mod interrupt;
 mod provenance;
 
@@ -79,6 +80,9 @@ enum Command {
     #[command(subcommand)]
     #[command(after_help = examples(&["reproduce noise --out noise", "reproduce noise --scale full --grids --shard 0/4 --out noise"]))]
     Reproduce(reproduce::Reproduce),
+    /// Describe a model, or list what stops it loading. It needs no GPU
+    #[command(after_help = examples(&["inspect model.onnx"]))]
+    Inspect(inspect::Inspect),
     /// Write a model as ONNX, for other tools
     #[command(after_help = examples(&["export model.safetensors --out model.onnx"]))]
     Export(export::Export),
@@ -146,6 +150,7 @@ fn run(Cli { command, global }: Cli) -> anyhow::Result<()> {
         Command::Detect(detect) => detect.run(&global),
         Command::Reproduce(reproduce) => reproduce.run(&global),
         Command::Sweep(sweep) => sweep.run(&global),
+        Command::Inspect(inspect) => inspect.run(&global),
         Command::Export(export) => export.run(&global),
         Command::Completions { shell } => print_completions(shell),
         Command::Adapters => adapters::run(&global),

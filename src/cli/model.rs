@@ -10,7 +10,7 @@ use gibbon::model::{Model, Normalization, OnnxOptions, parse_fraction};
 use gibbon::{Error, Shape};
 
 use crate::conventions::{Insistence, SetupCheck};
-use crate::data::Data;
+use crate::data::{Data, PreprocessingFile};
 use crate::provenance::listed;
 
 #[derive(Args)]
@@ -55,8 +55,7 @@ impl ModelFile {
     pub fn open(&self, source: &Data, usual: Split) -> Result<Subject> {
         let mut loaded = None;
         let shape = || Ok(Some(loaded.insert(source.load(usual)?).shape()));
-        let (model, normalization) =
-            self.load_with(source.preprocessing.load()?.as_ref(), shape)?;
+        let (model, normalization) = self.load(source.preprocessing.load()?.as_ref(), shape)?;
         let data = match loaded.filter(|_| model.class_names.is_none()) {
             Some(data) => data,
             None => source.load_for(usual, &model)?,
@@ -65,17 +64,17 @@ impl ModelFile {
         Ok(Subject { model, data, conventions, insistence: self.insistence })
     }
 
-    /// The model alone, and the normalisation that was added to it. `images` is asked for their
-    /// shape if an ONNX input leaves it open.
-    pub fn load(
-        &self,
-        images: impl FnOnce() -> Result<Option<Shape>>,
-    ) -> Result<(Model, Option<Normalization>)> {
-        self.load_with(None, images)
+    /// The model with no data. An ONNX input that leaves its shape open gets `shape`, or else the
+    /// preprocessing file's.
+    pub fn alone(&self, preprocessing: &PreprocessingFile, shape: Option<Shape>) -> Result<Model> {
+        let file = preprocessing.load()?;
+        let shape = shape.or(file.as_ref().and_then(Preprocessing::shape));
+        Ok(self.load(file.as_ref(), || Ok(shape))?.0)
     }
 
-    /// Like [`Self::load`], with a file's mean and deviation where no flag gives them.
-    pub fn load_with(
+    /// The model, and the normalisation that was added to it: the flags', or else the file's. `images`
+    /// is asked for their shape if an ONNX input leaves it open.
+    fn load(
         &self,
         file: Option<&Preprocessing>,
         images: impl FnOnce() -> Result<Option<Shape>>,

@@ -86,6 +86,11 @@ impl Dispatch {
         self.option(name, Setting::Text(text.into()))
     }
 
+    /// WGSL for the template to paste in.
+    pub fn text(self, name: &'static str, text: String) -> Self {
+        self.option(name, Setting::Text(text))
+    }
+
     /// Records for the template to loop over.
     pub fn list(self, name: &'static str, records: Vec<Record>) -> Self {
         self.option(name, Setting::List(records))

@@ -1,17 +1,50 @@
 //! Expressions on single elements, and their derivatives.
 
-use std::ops::{Add, Mul};
+use std::f32::consts::FRAC_2_SQRT_PI;
+use std::ops::{Add, Div, Mul, Sub};
 
-/// What expressions are made of. Each is also a line in the reference, and a function in
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::error::ensure;
+
+/// What expressions are made of. Each is also a line in `compute`, and a function in
 /// `shaders/common/functions.wgsl`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Function {
     /// a + b.
     Add,
+    /// a − b.
+    Subtract,
     /// a · b.
     Multiply,
+    /// a / b.
+    Divide,
+    /// aᵇ.
+    Power,
+    /// The larger of two. In a tie the first gets the gradient, so that a pixel at the edge of its
+    /// range still has one after clipping.
+    Max,
+    /// The smaller of two, with the same rule for a tie.
+    Min,
     /// The third argument where the first is at most zero, and otherwise the second.
     IfPositive,
+    /// |x|.
+    Abs,
+    /// The nearest whole number, with ties to even. The gradient passes straight through, since
+    /// its true one, zero, would hide a quantised model from every attack.
+    Round,
+    /// √x, whose gradient at zero counts as zero.
+    Sqrt,
+    /// eˣ.
+    Exp,
+    /// ln x.
+    Log,
+    /// Gauss's error function.
+    Erf,
+    /// The inverse of the tangent.
+    Atan,
     /// 1 / (1 + e⁻ˣ).
     Sigmoid,
     /// The hyperbolic tangent.
@@ -25,6 +58,11 @@ pub enum Function {
         /// Keys its random numbers.
         layer: usize,
     },
+    /// What dropout does with the elements that it keeps.
+    Upscale {
+        /// Dropout's.
+        rate: f32,
+    },
 }
 
 impl Function {
@@ -33,15 +71,43 @@ impl Function {
         Expr::Apply(self, arguments.into())
     }
 
+    fn arguments(self) -> usize {
+        match self {
+            Self::IfPositive => 3,
+            Self::Add | Self::Subtract | Self::Multiply | Self::Divide => 2,
+            Self::Power | Self::Max | Self::Min => 2,
+            _ => 1,
+        }
+    }
+
     /// The gradient of the argument at `place`, where `after` is that of the result.
     fn gradient(self, arguments: &[Expr], place: usize, after: Expr) -> Option<Expr> {
         let x = || arguments[0].clone();
+        let y = || arguments[1].clone();
+        let result = || self.of(arguments);
         let zero = Expr::Number(0.0);
         // The sigmoid's slope. Taken from x, it keeps its digits where the value has rounded to 1.
         let bell = |x: Expr| Self::Sigmoid.of([x.clone() * -1.0]) * Self::Sigmoid.of([x]);
         Some(match (self, place) {
-            (Self::Add, _) => after,
+            (Self::Add | Self::Round, _) | (Self::Subtract, 0) => after,
+            (Self::Subtract, _) => after * -1.0,
             (Self::Multiply, _) => after * arguments[1 - place].clone(),
+            (Self::Divide, 0) => after / y(),
+            (Self::Divide, _) => after * result() / y() * -1.0,
+            (Self::Power, 0) => after * y() * self.of([x(), y() - 1.0]),
+            (Self::Power, _) => {
+                Self::IfPositive.of([x(), after * result() * Self::Log.of([x()]), zero])
+            }
+            (Self::Max, 0) => Self::IfPositive.of([y() - x(), zero, after]),
+            (Self::Max, _) => Self::IfPositive.of([y() - x(), after, zero]),
+            (Self::Min, 0) => Self::IfPositive.of([x() - y(), zero, after]),
+            (Self::Min, _) => Self::IfPositive.of([x() - y(), after, zero]),
+            (Self::Abs, _) => after * x().sign(),
+            (Self::Sqrt, _) => Self::IfPositive.of([x(), after * 0.5 / result(), zero]),
+            (Self::Exp, _) => after * result(),
+            (Self::Log, _) => after / x(),
+            (Self::Erf, _) => after * Self::Exp.of([x() * x() * -1.0]) * FRAC_2_SQRT_PI,
+            (Self::Atan, _) => after / (x() * x() + 1.0),
             (Self::IfPositive, 0) => return None,
             (Self::IfPositive, 1) => self.of([x(), after, zero]),
             (Self::IfPositive, _) => self.of([x(), zero, after]),
@@ -49,13 +115,14 @@ impl Function {
             (Self::Tanh, _) => after * bell(x() * 2.0) * 4.0,
             (Self::Softplus, _) => after * Self::Sigmoid.of([x()]),
             // The same random numbers drop the same elements, so no mask is stored.
-            (Self::Dropout { .. }, _) => self.of([after]),
+            (Self::Dropout { .. } | Self::Upscale { .. }, _) => self.of([after]),
         })
     }
 }
 
 /// A function of the elements at one place in several values.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Expr {
     /// The element of the input with this index.
     Input(usize),
@@ -79,9 +146,19 @@ impl Expr {
         Function::IfPositive.of([Self::X, Self::X, Self::X * slope])
     }
 
+    /// x · tanh(softplus(x)).
+    pub fn mish() -> Self {
+        Self::X * Function::Tanh.of([Function::Softplus.of([Self::X])])
+    }
+
     /// The sum of two inputs.
     pub fn sum() -> Self {
-        Self::X + Self::Input(1)
+        Self::sum_of(2)
+    }
+
+    /// The sum of this many inputs.
+    pub fn sum_of(count: usize) -> Self {
+        (1..count).map(Self::Input).fold(Self::X, Add::add)
     }
 
     /// The first input times the second, plus the third.
@@ -89,9 +166,55 @@ impl Expr {
         Self::X * Self::Input(1) + Self::Input(2)
     }
 
+    /// ReLU's gradient, from its input and the gradient of its result.
+    pub(crate) fn relu_gradient() -> Self {
+        Function::IfPositive.of([Self::X, Self::Input(1), Self::Number(0.0)])
+    }
+
     /// One where x is above zero, and otherwise zero.
     pub fn mask() -> Self {
-        Function::IfPositive.of([Self::X, Self::Number(1.0), Self::Number(0.0)])
+        Self::X.is_positive()
+    }
+
+    /// One where it is above zero, and otherwise zero.
+    pub fn is_positive(self) -> Self {
+        Function::IfPositive.of([self, 1.0.into(), 0.0.into()])
+    }
+
+    /// −1, 0 or 1.
+    pub fn sign(self) -> Self {
+        self.clone().is_positive() - (self * -1.0).is_positive()
+    }
+
+    /// It, or the nearer of these bounds.
+    pub fn clamp(self, least: impl Into<Self>, most: impl Into<Self>) -> Self {
+        Function::Min.of([Function::Max.of([self, least.into()]), most.into()])
+    }
+
+    /// The number of its inputs, numbers and functions.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Apply(_, arguments) => 1 + arguments.iter().map(Self::size).sum::<usize>(),
+            _ => 1,
+        }
+    }
+
+    /// Refuses an expression from a file that no shader could compute from this many inputs.
+    pub(super) fn check(&self, inputs: usize) -> Result<()> {
+        match self {
+            Self::Input(index) => {
+                ensure!(*index < inputs, Mismatch, "there is no input {index}");
+            }
+            Self::Number(number) => {
+                ensure!(number.is_finite(), NotFinite, "the constants come to NaN or infinity");
+            }
+            Self::Apply(function, arguments) => {
+                let needed = function.arguments();
+                ensure!(arguments.len() == needed, Mismatch, "{function:?} takes {needed} values");
+                arguments.iter().try_for_each(|it| it.check(inputs))?;
+            }
+        }
+        Ok(())
     }
 
     /// The gradient of an input, where `after` is that of the result. `None` stands for zero.
@@ -106,7 +229,7 @@ impl Expr {
     }
 
     /// Whether an input stands anywhere in it.
-    pub(super) fn reads(&self, input: usize) -> bool {
+    pub(crate) fn reads(&self, input: usize) -> bool {
         match self {
             Self::Apply(_, arguments) => arguments.iter().any(|it| it.reads(input)),
             leaf => *leaf == Self::Input(input),
@@ -124,15 +247,27 @@ impl Expr {
         }
     }
 
-    /// This expression, with each input replaced by the one that `new_index` gives for it.
-    pub(crate) fn renumbered(&self, new_index: &impl Fn(usize) -> usize) -> Self {
+    /// This expression, with each input replaced by what `replacement` gives for its index.
+    pub(crate) fn with_inputs(&self, replacement: &impl Fn(usize) -> Self) -> Self {
         match self {
-            Self::Input(index) => Self::Input(new_index(*index)),
+            Self::Input(index) => replacement(*index),
             Self::Number(_) => self.clone(),
             Self::Apply(function, arguments) => {
-                function.of(Vec::from_iter(arguments.iter().map(|it| it.renumbered(new_index))))
+                function.of(Vec::from_iter(arguments.iter().map(|it| it.with_inputs(replacement))))
             }
         }
+    }
+
+    /// Whether it is sure to be a straight line in its first input.
+    pub(crate) fn is_linear(&self) -> bool {
+        use Function::{Add, Divide, Multiply, Subtract};
+        let Self::Apply(function, arguments) = self else { return true };
+        let varies: Vec<_> = arguments.iter().map(|it| it.reads(0)).collect();
+        let keeps_line = matches!(
+            (function, &varies[..]),
+            (Add | Subtract, _) | (Multiply, [false, _]) | (Multiply | Divide, [_, false])
+        );
+        !self.reads(0) || (keeps_line && arguments.iter().all(Self::is_linear))
     }
 
     /// Whether it is dropout, or dropout's gradient.
@@ -154,26 +289,25 @@ impl Expr {
     }
 }
 
-impl Add for Expr {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Function::Add.of([self, other])
+impl From<f32> for Expr {
+    fn from(number: f32) -> Self {
+        Self::Number(number)
     }
 }
 
-impl Mul for Expr {
-    type Output = Self;
+macro_rules! operator {
+    ($operator:ident, $method:ident, $function:ident) => {
+        impl<T: Into<Expr>> $operator<T> for Expr {
+            type Output = Self;
 
-    fn mul(self, other: Self) -> Self {
-        Function::Multiply.of([self, other])
-    }
+            fn $method(self, other: T) -> Self {
+                Function::$function.of([self, other.into()])
+            }
+        }
+    };
 }
 
-impl Mul<f32> for Expr {
-    type Output = Self;
-
-    fn mul(self, factor: f32) -> Self {
-        self * Self::Number(factor)
-    }
-}
+operator!(Add, add, Add);
+operator!(Sub, sub, Subtract);
+operator!(Mul, mul, Multiply);
+operator!(Div, div, Divide);

@@ -36,7 +36,7 @@ impl Border {
 }
 
 /// What a [`Gather`] does along one axis.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Axis {
     /// The input's length.
     pub inputs: usize,
@@ -51,6 +51,11 @@ impl Axis {
             inputs,
             sources: places.map(|place| border.source(place, inputs as isize)).collect(),
         }
+    }
+
+    /// It leaves an axis of this length as it is.
+    pub(crate) fn unchanged(inputs: usize) -> Self {
+        Self::padded(inputs, [0, 0], Border::Constant)
     }
 
     /// The output's length.
@@ -76,7 +81,7 @@ impl Axis {
 }
 
 /// A move in which each axis is indexed by itself. An element is the fill if any axis says so.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Gather {
     /// The last runs fastest.
     pub axes: Vec<Axis>,
@@ -143,9 +148,9 @@ impl Gather {
         let inside =
             |axis: &Axis| axis.sources.iter().flatten().all(|&it| (it as usize) < axis.inputs);
         ensure!(
-            !self.axes.is_empty() && self.axes.iter().all(inside),
+            !self.axes.is_empty() && self.axes.iter().all(inside) && self.fill.is_finite(),
             Mismatch,
-            "a source is outside the input"
+            "a source is outside the input, or the fill is not finite"
         );
         Ok(())
     }

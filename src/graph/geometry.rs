@@ -1,15 +1,17 @@
 //! The sizes of convolutions and pools, and the arithmetic that follows from them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::ensure;
 use crate::{Result, Shape};
 
 /// The most values that one image's tensor, or one layer's parameters, may hold.
 pub(crate) const LARGEST_TENSOR: usize = 1 << 28;
 /// The longest side of an image or a window, and the largest stride, dilation or padding.
-const LONGEST_SIDE: usize = 1 << 14;
+pub(crate) const LONGEST_SIDE: usize = 1 << 14;
 
 /// A window that slides over an image. Pairs are `[down, across]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     /// Taps on each side.
     pub size: [usize; 2],
@@ -140,7 +142,7 @@ impl Window {
 ///
 /// Its parameters are one matrix with a column for each output channel. The rows are the weights,
 /// in the order `[window row][window column][input channel of the group]`, and then the bias.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Convolution {
     /// The shape of one input image.
     pub input: Shape,
@@ -185,6 +187,11 @@ impl Convolution {
         self.out_channels / self.groups
     }
 
+    /// Whether each channel has one filter to itself.
+    pub const fn is_depthwise(&self) -> bool {
+        self.groups > 1 && self.groups == self.input.channels && self.groups == self.out_channels
+    }
+
     /// The weights of one filter.
     pub const fn weight_rows(&self) -> usize {
         self.window.taps() * self.group_inputs()
@@ -227,7 +234,7 @@ impl Convolution {
 }
 
 /// A pool over each channel. Padding never wins a max-pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pooling {
     /// The shape of one input image.
     pub input: Shape,
@@ -283,7 +290,7 @@ impl Pooling {
 }
 
 /// An average pool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Averaging {
     /// Its windows.
     pub pooling: Pooling,
@@ -292,6 +299,19 @@ pub struct Averaging {
 }
 
 impl Averaging {
+    /// Refuses sizes that make no sense.
+    pub fn check(&self) -> Result<()> {
+        let Self { pooling, counted } = self;
+        let padding = pooling.window.padding;
+        let within = counted.iter().zip(&padding).all(|(counted, padding)| counted <= padding);
+        ensure!(
+            within,
+            Mismatch,
+            "average pool: cannot count {counted:?} of the padding {padding:?}"
+        );
+        pooling.check()
+    }
+
     /// See [`Pooling::by_axis`].
     pub(crate) fn by_axis(&self) -> [Self; 2] {
         let [rows, columns] = self.pooling.by_axis();

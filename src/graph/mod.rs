@@ -3,28 +3,43 @@
 //! Nothing here knows a device. A value is described for one image of one model: the axes that count
 //! models and images are added when the graph is lowered to a plan.
 
+mod check;
+pub(crate) mod compute;
 mod expr;
+mod fragment;
 mod gather;
 mod geometry;
 mod gradient;
+mod matmul;
 mod op;
 mod parameter;
+mod reduce;
 pub(crate) mod rewrite;
+mod strided;
 mod types;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
+pub(crate) use check::MOST_MAP_INPUTS;
 pub use expr::{Expr, Function};
+pub(crate) use fragment::Fragment;
 pub(crate) use gather::Border;
 pub use gather::{Axis, Gather};
-pub(crate) use geometry::LARGEST_TENSOR;
 pub use geometry::{Averaging, Convolution, Pooling, Window};
+pub(crate) use geometry::{LARGEST_TENSOR, LONGEST_SIDE};
 pub use gradient::Wanted;
+pub use matmul::MatMul;
 pub use op::{Op, Port};
 pub use parameter::{Block, Parameter, Role};
+pub(crate) use reduce::Total;
+pub use reduce::{Reduction, Rows};
 pub use rewrite::Rewrite;
+pub use strided::{Run, Strided};
+pub(crate) use strided::{Slice, contiguous};
 pub use types::{Number, Scope, Type};
+
+use crate::Result;
 
 /// The result of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +76,15 @@ pub struct Node {
     pub phase: Phase,
     /// The earlier node whose kernel computes this one too, if it has no kernel of its own.
     pub fused_into: Option<Value>,
+    /// Whether it is a move that is never stored, since its readers follow its strides as they load.
+    pub is_inlined: bool,
+}
+
+impl Node {
+    /// Whether it runs in a kernel: its own, or the one that it is fused into.
+    pub(crate) fn is_computed(&self) -> bool {
+        !matches!(self.op, Op::Input(..) | Op::Constant(_)) && !self.is_inlined
+    }
 }
 
 /// Nodes in the order that they run, the parameters that they read, and the values that they give.
@@ -96,9 +120,10 @@ impl Graph {
             .filter_map(|node| if let Op::Convolve(it) = node.op { Some(it) } else { None })
     }
 
-    /// The floating-point operations in those, for one image.
+    /// The floating-point operations in its products, for one image.
     pub fn flops(&self) -> u64 {
-        self.products().map(|geometry| geometry.flops()).sum()
+        let forward = self.nodes.iter().filter(|node| node.phase == Phase::Forward);
+        forward.map(|node| node.op.flops()).sum()
     }
 
     /// For each value, the nodes that read it.
@@ -121,6 +146,17 @@ impl Graph {
         self[value].fused_into.unwrap_or(value)
     }
 
+    /// The value in memory that a reader of `value` loads from.
+    pub(crate) fn stored_as(&self, value: Value) -> Value {
+        if self[value].is_inlined { self[value].inputs[0] } else { value }
+    }
+
+    /// Like [`Graph::push`], for an operation that a file asks for.
+    pub(crate) fn try_push(&mut self, layer: &str, op: Op, inputs: &[Value]) -> Result<Value> {
+        op.check(&Vec::from_iter(inputs.iter().map(|&input| &self[input].result)))?;
+        Ok(self.push(layer, op, inputs))
+    }
+
     /// Adds a node to the forward pass.
     pub(crate) fn push(&mut self, layer: &str, op: Op, inputs: &[Value]) -> Value {
         let result = op.result(&Vec::from_iter(inputs.iter().map(|&input| &self[input].result)));
@@ -132,6 +168,7 @@ impl Graph {
             result,
             phase: Phase::Forward,
             fused_into: None,
+            is_inlined: false,
         });
         Value(self.nodes.len() - 1)
     }
@@ -190,7 +227,7 @@ impl Graph {
         let inputs =
             self[value].inputs.iter().map(|&it| self.copy_into(nodes, moved, it)).collect();
         let copy = Value(nodes.len());
-        nodes.push(Node { inputs, fused_into: None, ..self[value].clone() });
+        nodes.push(Node { inputs, fused_into: None, is_inlined: false, ..self[value].clone() });
         moved.insert(value, copy);
         copy
     }

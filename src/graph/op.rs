@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Averaging, Convolution, Expr, Gather, Number, Pooling, Scope, Type};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Averaging, Convolution, Expr, Gather, MatMul, Number, Pooling, Reduction, Rows, Scope, Strided,
+    Type,
+};
 
 /// Where a value enters or leaves a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,12 +31,16 @@ pub enum Port {
 }
 
 /// What a node computes. Each family of operations has one kind of kernel.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// The files of imported models hold the forward operations under these names.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Op {
     /// A value from outside.
+    #[serde(skip)]
     Input(Port, Type),
     /// Numbers that training leaves as they are.
-    Constant(Arc<[f32]>),
+    Constant(#[serde(with = "in_hex")] Arc<[f32]>),
 
     /// Product: a convolution or dense layer, of an input and a block of parameters.
     Convolve(Convolution),
@@ -39,6 +48,8 @@ pub enum Op {
     InputGradient(Convolution),
     /// Product: the gradient of the parameters, from the input and the output's gradient.
     WeightGradient(Convolution),
+    /// Product: matrices of two values.
+    MatMul(MatMul),
 
     /// Window: the largest element under each.
     MaxPool(Pooling),
@@ -54,6 +65,14 @@ pub enum Op {
     /// Map: an expression on the elements at each place. A constant repeats until it is long enough.
     Map(Expr),
 
+    /// Reduce: totals over rows, and what is made of them.
+    Reduce(Reduction, Rows),
+
+    /// Move: the elements that the strides reach, as in a transpose, a slice or a broadcast.
+    Pick(Strided),
+    /// Move: zeros, with the input at the places that the strides reach. A concatenation is a sum
+    /// of these.
+    Place(Strided),
     /// Move: each element is a copy of one of the input's, or a fill.
     Gather(Arc<Gather>),
     /// Move: for each element of a gather's input, the sum of its copies' gradients.
@@ -85,6 +104,11 @@ impl Op {
                     inputs.iter().find(|it| it.scope == Scope::Image).unwrap_or(&inputs[0]);
                 floats(varying.dims.clone(), varying.scope)
             }
+            Self::MatMul(it) => floats(vec![it.batches, it.rows, it.columns], Scope::Image),
+            Self::Reduce(reduction, _) if reduction.keeps_size() => inputs[0].clone(),
+            Self::Reduce(_, rows) => floats(vec![rows.starts().size()], Scope::Image),
+            Self::Pick(strided) => floats(vec![strided.size()], Scope::Image),
+            Self::Place(strided) => floats(vec![strided.source], Scope::Image),
             Self::Gather(gather) => {
                 floats(gather.axes.iter().map(|it| it.outputs()).collect(), Scope::Image)
             }
@@ -94,16 +118,70 @@ impl Op {
         }
     }
 
-    /// Whether a kernel has to compute it.
-    pub(crate) fn is_computed(&self) -> bool {
-        !matches!(self, Self::Input(..) | Self::Constant(_))
+    /// What listings call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Input(..) => "input",
+            Self::Constant(_) => "constant",
+            Self::Convolve(it) if it.is_depthwise() => "depthwise",
+            Self::Convolve(it) if it.input.pixels() == 1 => "dense",
+            Self::Convolve(_) => "conv",
+            Self::InputGradient(_) => "input gradient",
+            Self::WeightGradient(_) => "weight gradient",
+            Self::MatMul(_) => "matmul",
+            Self::MaxPool(_) => "max-pool",
+            Self::Argmax(_) => "argmax",
+            Self::Unpool(_) => "max-pool gradient",
+            Self::AveragePool(_) => "average-pool",
+            Self::AverageUnpool(_) => "average-pool gradient",
+            Self::Map(expr) if *expr == Expr::relu() => "relu",
+            Self::Map(expr) if *expr == Expr::affine() => "scale",
+            Self::Map(expr) if *expr == Expr::sum() => "add",
+            Self::Map(expr) if expr.is_dropout() => "dropout",
+            Self::Map(_) => "map",
+            Self::Reduce(reduction, _) => reduction.name(),
+            Self::Pick(_) => "pick",
+            Self::Place(_) => "place",
+            Self::Gather(_) => "gather",
+            Self::ScatterAdd(_) => "scatter-add",
+        }
+    }
+
+    /// The floating-point operations for one image, if it is a product. Other work is memory traffic.
+    pub fn flops(&self) -> u64 {
+        match self {
+            Self::Convolve(it) | Self::InputGradient(it) | Self::WeightGradient(it) => it.flops(),
+            Self::MatMul(it) => it.flops(),
+            _ => 0,
+        }
+    }
+
+    /// Whether an epilogue can do all of its work.
+    pub(crate) fn is_elementwise(&self) -> bool {
+        matches!(self, Self::Map(_) | Self::Pick(_) | Self::Place(_))
     }
 
     pub(crate) fn is_dropout(&self) -> bool {
         matches!(self, Self::Map(expr) if expr.is_dropout())
     }
 
-    pub(super) fn is_map(&self, expr: &Expr) -> bool {
+    pub(crate) fn is_map(&self, expr: &Expr) -> bool {
         matches!(self, Self::Map(own) if own == expr)
+    }
+}
+
+/// A transformer has millions of constants, which would take far more room as decimals.
+mod in_hex {
+    use serde::de::Error;
+
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(values: &[f32], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&hex::encode(bytemuck::cast_slice::<_, u8>(values)))
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Arc<[f32]>, D::Error> {
+        let bytes = hex::decode(String::deserialize(from)?).map_err(Error::custom)?;
+        Ok(bytemuck::pod_collect_to_vec(&bytes).into())
     }
 }

@@ -1,11 +1,15 @@
 //! Named parameters, and the blocks in which kernels read them.
 
-use super::Convolution;
-use crate::Shape;
+use serde::{Deserialize, Serialize};
+
+use super::{Convolution, LARGEST_TENSOR};
+use crate::error::ensure;
 use crate::shape::transpose_each;
+use crate::{Result, Shape};
 
 /// What a parameter is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Role {
     /// It multiplies a layer's input.
     Weight,
@@ -14,7 +18,7 @@ pub enum Role {
 }
 
 /// A tensor that training changes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Parameter {
     /// Its name in files, such as `conv1.weight`.
     pub name: String,
@@ -38,6 +42,11 @@ impl Parameter {
         self.filter.size()
     }
 
+    /// What one output has of it.
+    pub(crate) fn filter(&self) -> Shape {
+        self.filter
+    }
+
     /// Reorders its values from a block's layout to a file's.
     pub(crate) fn for_file(&self, values: &[f32]) -> Vec<f32> {
         self.filter.to_channels_first(&transpose_each(values, self.fan_in(), self.dims[0]))
@@ -50,7 +59,7 @@ impl Parameter {
 }
 
 /// Parameters that lie one after another in a buffer, since one kernel reads them all.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
     /// The layer that they belong to.
     pub layer: String,
@@ -85,6 +94,24 @@ impl Block {
         let weight =
             Parameter { name: format!("{layer}.weight"), role: Role::Weight, dims, filter };
         Self { layer: layer.into(), parameters: vec![weight, bias] }
+    }
+
+    /// Refuses a block from a file whose sizes don't agree.
+    pub(super) fn check(&self) -> Result<()> {
+        let roles = self.parameters.iter().map(|parameter| parameter.role);
+        let layer = &self.layer;
+        ensure!(
+            roles.eq([Role::Weight, Role::Bias]),
+            Mismatch,
+            "{layer} needs a weight and a bias"
+        );
+        for Parameter { name, dims, filter, .. } in &self.parameters {
+            let size = dims.iter().copied().fold(1, usize::saturating_mul);
+            let agrees = dims.first().map(|it| it.saturating_mul(filter.size())) == Some(size);
+            let fits = (1..=LARGEST_TENSOR).contains(&size);
+            ensure!(agrees && fits, Mismatch, "{name} cannot be {dims:?}, with {filter} filters");
+        }
+        Ok(())
     }
 
     /// The number of values.

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Dispatch, Span};
+use crate::graph::Strided;
 
 /// A run of images in buffers laid out as `[models][capacity]`, the same for every model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +77,12 @@ impl Batch {
             range: self.first.saturating_mul(size)..end.saturating_mul(size),
             used: (self.models * self.images).saturating_mul(size),
         }
+    }
+
+    /// Like [`Batch::span`], for a buffer that is read through strides.
+    pub(super) fn span_of(self, strided: &Strided) -> Span {
+        let used = self.span(strided.without_repeats().size()).used;
+        Span { used, ..self.span(strided.source) }
     }
 
     pub(super) const fn planned(self) -> usize {

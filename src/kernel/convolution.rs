@@ -1,6 +1,7 @@
 //! Convolutions, dense layers and matrix products, forward and backward.
 
-use super::product::{Product, Store, View, bind_convolution};
+use super::product::{Product, Store};
+use super::views::{View, bind_convolution};
 use super::{Batch, Epilogue, Kernels, Schedule};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
@@ -29,7 +30,10 @@ impl Kernels {
             Mismatch,
             "convolve: a fused pool needs even sides, but the output is {shape}"
         );
-        self.product(Product::new(
+        if super::depthwise::suits(geometry) && !epilogue.pool {
+            return self.depthwise(geometry, false, batch, [input, parameters], &epilogue);
+        }
+        self.product(Product::of_convolution(
             View::Forward,
             geometry,
             batch,
@@ -48,9 +52,13 @@ impl Kernels {
         epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
         geometry.check()?;
+        if super::depthwise::suits(geometry) {
+            let operands = [output_gradient, parameters];
+            return self.depthwise(geometry, true, batch, operands, &epilogue.into());
+        }
         let product = |geometry, epilogue| {
             let store = Store::Epilogue(epilogue);
-            self.product(Product::new(
+            self.product(Product::of_convolution(
                 View::InputGradient,
                 geometry,
                 batch,
@@ -76,7 +84,7 @@ impl Kernels {
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
         let store = Store::Parameters(parameter_gradient.clone());
-        self.product(Product::new(
+        self.product(Product::of_convolution(
             View::WeightGradient,
             geometry,
             batch,
@@ -119,13 +127,8 @@ impl Kernels {
         let run = geometry.group_inputs();
         let width = epilogue.width(run);
         let span = batch.span(patches.size() / batch.values(1));
-        let mirrored = self.gpu.adapter().software && self.gpu.can_mirror(patches, width);
-        let dispatch = bind_convolution(Dispatch::new("col2im", "ops/col2im.wgsl"), geometry)
-            .flag("mirrored", mirrored);
-        let dispatch = match mirrored {
-            true => dispatch.mirrors("patches", patches, width, span, None),
-            false => dispatch.reads("patches", patches, span),
-        };
+        let dispatch = bind_convolution(Dispatch::new("col2im", "ops/col2im.wgsl"), geometry);
+        let dispatch = self.bind_readable(dispatch, width, vec![("patches", patches, span, false)]);
         self.for_each_result(dispatch, batch, geometry.input.size(), run, epilogue)
     }
 }

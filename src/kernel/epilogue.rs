@@ -1,10 +1,10 @@
 //! What a kernel does with each result on its way to memory. It is a short program, so that an
 //! activation, a residual sum or a gradient's mask costs no dispatch of its own.
 
-use super::{Batch, Clocks, Purpose, width_for};
+use super::{Batch, Clocks, wgsl, width_for};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Record, Setting};
-use crate::graph::{Expr, Function, Number};
+use crate::graph::{Expr, Number, Strided};
 use crate::{Result, Shape};
 
 /// One of an epilogue's values, for the element at hand.
@@ -31,10 +31,12 @@ pub(super) enum Step {
     Access(Buffer, Access),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Access {
     Load(Number),
     LoadRepeating,
+    Pick(Strided),
+    Place(Strided),
     Store(Register, Number),
     Accumulate(Register),
     Unpool {
@@ -80,9 +82,19 @@ impl Epilogue {
         self.access(buffer, Access::LoadRepeating)
     }
 
+    /// The element of [`Op::Pick`](crate::graph::Op::Pick) on a buffer of floats.
+    pub(crate) fn pick(&mut self, buffer: &Buffer, strided: &Strided) -> Register {
+        self.access(buffer, Access::Pick(strided.clone()))
+    }
+
+    /// The element of [`Op::Place`](crate::graph::Op::Place) on a buffer of floats.
+    pub(crate) fn place(&mut self, buffer: &Buffer, strided: &Strided) -> Register {
+        self.access(buffer, Access::Place(strided.clone()))
+    }
+
     /// An expression, with a register for each of its inputs.
     pub fn apply(&mut self, expr: &Expr, inputs: &[Register]) -> Register {
-        self.push(Step::Apply(expr.renumbered(&|input| inputs[input].0)))
+        self.push(Step::Apply(expr.with_inputs(&|input| Expr::Input(inputs[input].0))))
     }
 
     /// Stores a register. Any number of them can be.
@@ -128,10 +140,11 @@ impl Epilogue {
         for (step, register) in self.steps.iter().zip(2..) {
             let name = format!("buffer{register}");
             let mut record = match step {
-                Step::Apply(expr) => vec![
-                    ("kind", "apply".into()),
-                    ("text", Setting::Text(self.wgsl(expr, &mut drops)?)),
-                ],
+                Step::Apply(expr) => {
+                    drops |= expr.is_dropout() && self.clocks.is_some();
+                    let text = wgsl::expression(expr, self.clocks.is_some())?;
+                    vec![("kind", "apply".into()), ("text", Setting::Text(text))]
+                }
                 Step::Access(buffer, access) => {
                     dispatch = access.bind(dispatch, &name, buffer, batch, size)?;
                     [access.record(buffer), vec![("buffer", Setting::Text(name))]].concat()
@@ -148,32 +161,6 @@ impl Epilogue {
         Ok(dispatch.constant("RESULT_SIZE", size).flag("drops", drops).list("epilogue", records))
     }
 
-    /// Calls of `common/functions.wgsl`. `drops` is set if they need random numbers.
-    fn wgsl(&self, expr: &Expr, drops: &mut bool) -> Result<String> {
-        let (function, arguments) = match expr {
-            Expr::Input(register) => return Ok(format!("r{register}")),
-            Expr::Number(number) => return Ok(format!("Values({number:?})")),
-            Expr::Apply(function, arguments) => (*function, arguments),
-        };
-        let arguments =
-            arguments.iter().map(|it| self.wgsl(it, drops)).collect::<Result<Vec<_>>>()?.join(", ");
-        Ok(match function {
-            Function::Dropout { .. } if self.clocks.is_none() => arguments,
-            Function::Dropout { rate, layer } => {
-                ensure!(
-                    (0.0..1.0).contains(&rate),
-                    Setting,
-                    "the dropout rate {rate} is outside [0, 1)"
-                );
-                *drops = true;
-                let draws = format!("random({}u, image, element)", Purpose::Dropout(layer).code());
-                format!("Dropout({arguments}, {draws}, {rate:?}, {:?})", 1.0 / (1.0 - rate))
-            }
-            // The shader's functions have the names of the variants.
-            _ => format!("{function:?}({arguments})"),
-        })
-    }
-
     pub(super) fn refuse_pool(&self) -> Result<()> {
         ensure!(!self.pool, Mismatch, "only a convolution can fuse a pool");
         Ok(())
@@ -181,19 +168,26 @@ impl Epilogue {
 }
 
 impl Access {
+    pub fn stores_floats(&self) -> bool {
+        use Access::{Accumulate, Store, Tag, Unpool};
+        matches!(self, Store(_, Number::F32) | Accumulate(_) | Unpool { .. } | Tag { .. })
+    }
+
     fn bind(
-        self,
+        &self,
         dispatch: Dispatch,
         name: &str,
         buffer: &Buffer,
         batch: Batch,
         size: usize,
     ) -> Result<Dispatch> {
-        Ok(match self {
+        Ok(match *self {
             Self::Load(number) => {
                 dispatch.reads(name, buffer, batch.span(checked(number)?.words(size)))
             }
             Self::LoadRepeating => dispatch.reads(name, buffer, buffer.size()),
+            Self::Pick(ref it) => dispatch.reads(name, buffer, batch.span_of(it)),
+            Self::Place(ref it) => dispatch.reads(name, buffer, batch.span(it.size())),
             Self::Store(_, number) => {
                 dispatch.writes(name, buffer, batch.span(checked(number)?.words(size)))
             }
@@ -211,8 +205,24 @@ impl Access {
         })
     }
 
-    fn record(self, buffer: &Buffer) -> Record {
-        let (kind, numbers) = match self {
+    fn record(&self, buffer: &Buffer) -> Record {
+        let moved = |strided: &Strided, size: usize, inside: String, index: String| {
+            vec![
+                ("kind", "move".into()),
+                ("size", size.into()),
+                ("inside", Setting::Text(inside)),
+                ("index", Setting::Text(index)),
+                ("together", Setting::Flag(strided.moves_groups_of(4))),
+            ]
+        };
+        let (kind, numbers) = match *self {
+            Self::Pick(ref it) => {
+                return moved(it, it.source, "true".into(), wgsl::place_in_source(it, "element"));
+            }
+            Self::Place(ref it) => {
+                let (inside, index) = wgsl::place_in_result(it, "element");
+                return moved(it, it.size(), inside, index);
+            }
             Self::Load(number) => ("load", vec![("bits", bits(number))]),
             Self::LoadRepeating => ("load repeating", vec![("period", buffer.size())]),
             Self::Store(from, number) => {

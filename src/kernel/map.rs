@@ -14,7 +14,14 @@ impl Kernels {
         input: &Buffer,
         epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
-        let dispatch = Dispatch::new("map", "ops/map.wgsl").reads("input", input, batch.span(size));
+        let dispatch = Dispatch::new("map", "ops/map.wgsl").flag("has_input", true);
+        let dispatch = dispatch.reads("input", input, batch.span(size));
         self.for_each_result(dispatch, batch, size, size, &epilogue.into())
+    }
+
+    /// Runs an epilogue that loads all that it needs, on `size` elements of each image.
+    pub(crate) fn map_loads(&self, size: usize, batch: Batch, epilogue: &Epilogue) -> Result<Plan> {
+        let dispatch = Dispatch::new("map", "ops/map.wgsl").flag("has_input", false);
+        self.for_each_result(dispatch, batch, size, size, epilogue)
     }
 }

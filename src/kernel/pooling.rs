@@ -3,7 +3,6 @@
 use super::epilogue::{bits, checked};
 use super::{Batch, Epilogue, Kernels, bind_window};
 use crate::Result;
-use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::graph::{Averaging, Number, Pooling};
 
@@ -98,10 +97,8 @@ impl Kernels {
     }
 }
 
-fn bind_average(Averaging { pooling, counted }: &Averaging) -> Result<Dispatch> {
-    let padding = pooling.window.padding;
-    let within = counted.iter().zip(&padding).all(|(counted, padding)| counted <= padding);
-    ensure!(within, Mismatch, "average pool: cannot count {counted:?} of the padding {padding:?}");
+fn bind_average(averaging @ Averaging { counted, .. }: &Averaging) -> Result<Dispatch> {
+    averaging.check()?;
     Ok(Dispatch::new("average pool", "ops/average_pool.wgsl")
         .constant("COUNTED_TOP", counted[0])
         .constant("COUNTED_LEFT", counted[1])

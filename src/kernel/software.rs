@@ -2,17 +2,22 @@
 //! textures, and backward passes that visit only a pool's winners.
 
 use super::epilogue::Access;
-use super::product::{Product, Store, View};
+use super::product::{Product, Store};
+use super::views::View;
 use super::{Batch, Epilogue, Kernels, Register, Schedule};
 use crate::Result;
 use crate::error::ensure;
-use crate::gpu::{Buffer, KeptMirrors, Plan};
+use crate::gpu::{Buffer, Dispatch, KeptMirrors, Plan, Span};
 use crate::graph::{Convolution, Graph, Pooling, Window, rewrite};
 
 /// Debian 12's lavapipe silently ends an invocation's loops after 65,535 turns in all.
 const MOST_TURNS: usize = 65_000;
 
 impl Kernels {
+    pub(super) fn is_software_schedule(&self) -> bool {
+        matches!(self.schedule, Schedule::Subgroup { .. })
+    }
+
     /// The most turns that all of one invocation's loops may take.
     pub(super) fn longest_loop(&self) -> usize {
         if self.gpu.adapter().software { MOST_TURNS } else { usize::MAX }
@@ -32,17 +37,33 @@ impl Kernels {
     /// The graph with its masks stored as suits the schedule. Packing bits takes atomics, which a CPU
     /// runs one lane at a time.
     pub(crate) fn with_suitable_masks(&self, graph: Graph) -> Graph {
-        if let Schedule::Subgroup { .. } = self.schedule {
-            rewrite::in_whole_bytes(graph)
-        } else {
-            graph
-        }
+        if self.is_software_schedule() { rewrite::in_whole_bytes(graph) } else { graph }
     }
 
     /// These kernels, for products whose parameters never change. A schedule that reads those through
     /// textures then copies them into `kept` once, and not before every dispatch.
     pub(crate) fn with_fixed_parameters(&self, kept: Option<&KeptMirrors>) -> Self {
         Self { kept_parameters: kept.cloned(), ..self.clone() }
+    }
+
+    /// Binds buffers for `common/readable.wgsl`, to be read `width` values at a time. Each has a name,
+    /// a span, and a flag for parameters.
+    pub(super) fn bind_readable(
+        &self,
+        dispatch: Dispatch,
+        width: usize,
+        buffers: Vec<(&str, &Buffer, Span, bool)>,
+    ) -> Dispatch {
+        let mirrored = self.is_software_schedule()
+            && buffers.iter().all(|(_, buffer, ..)| self.gpu.can_mirror(buffer, width));
+        let bind = |dispatch: Dispatch, (name, buffer, span, is_fixed)| {
+            let kept = self.kept_parameters.clone().filter(|_| is_fixed);
+            match mirrored {
+                true => dispatch.mirrors(name, buffer, width, span, kept),
+                false => dispatch.reads(name, buffer, span),
+            }
+        };
+        buffers.into_iter().fold(dispatch.flag("mirrored", mirrored), bind)
     }
 
     /// Whether this convolution, with a 2×2 max-pool after it, has backward passes that visit only the
@@ -63,7 +84,7 @@ impl Kernels {
         parameters: &Buffer,
         epilogue: Epilogue,
     ) -> Result<Plan> {
-        self.product(Product::new(
+        self.product(Product::of_convolution(
             View::WinnersInputGradient,
             geometry,
             batch,
@@ -82,7 +103,7 @@ impl Kernels {
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
         let store = Store::Parameters(parameter_gradient.clone());
-        self.product(Product::new(
+        self.product(Product::of_convolution(
             View::WinnersWeightGradient,
             geometry,
             batch,

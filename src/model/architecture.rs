@@ -1,4 +1,7 @@
-//! A description fitted to an input shape and a number of classes, and so lowered to a graph.
+//! A description fitted to an input shape and a number of classes, and so lowered to a graph. In an
+//! imported model, the file's own graph follows it.
+
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -6,7 +9,7 @@ use super::description::{Entry, IMAGE};
 use super::kind::{Kind, Site};
 use super::{Description, Normalization};
 use crate::error::ensure;
-use crate::graph::{Block, Graph, Port, Type, Value};
+use crate::graph::{Block, Fragment, Graph, Port, Scope, Type, Value};
 use crate::{Error, Result, Shape};
 
 /// More than any classifier has. Labels that high are identifiers of something else.
@@ -39,13 +42,15 @@ struct Saved {
     input: Shape,
     classes: usize,
     description: Description,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    imported: Option<Arc<Fragment>>,
 }
 
 impl TryFrom<Saved> for Architecture {
     type Error = Error;
 
     fn try_from(saved: Saved) -> Result<Self> {
-        Self::new(&saved.description, saved.input, saved.classes)
+        Self::build(saved)
     }
 }
 
@@ -58,6 +63,23 @@ impl From<Architecture> for Saved {
 impl Architecture {
     /// Works out every layer's size for images of shape `input`.
     pub fn new(description: &Description, input: Shape, classes: usize) -> Result<Self> {
+        Self::build(Saved { input, classes, description: description.clone(), imported: None })
+    }
+
+    /// The graph of an ONNX file, with no layer before it.
+    pub(super) fn imported(graph: Fragment, input: Shape, classes: usize) -> Result<Self> {
+        let description = Description { initialization: Default::default(), layers: Vec::new() };
+        Self::build(Saved { input, classes, description, imported: Some(graph.into()) })
+    }
+
+    /// This architecture behind one more layer.
+    pub(super) fn behind(&self, layer: Kind) -> Result<Self> {
+        let description = self.description().clone().with_first(layer.stem(), layer);
+        Self::build(Saved { description, ..self.saved.clone() })
+    }
+
+    fn build(saved: Saved) -> Result<Self> {
+        let Saved { input, classes, description, imported } = saved.clone();
         ensure!(
             (2..=MOST_CLASSES).contains(&classes),
             Mismatch,
@@ -66,7 +88,6 @@ impl Architecture {
         );
         let layers = description.layers.len();
         ensure!(layers <= MOST_LAYERS, Mismatch, "{layers} layers exceed {MOST_LAYERS}: use fewer");
-        let saved = Saved { input, classes, description: description.clone() };
         let mut architecture = Self { saved, layers: Vec::new(), graph: Graph::default() };
         let mut tensors = vec![architecture.graph.input(Port::Images, Type::of_image(input))];
         for (index, entry) in description.layers.iter().enumerate() {
@@ -78,7 +99,11 @@ impl Architecture {
                 |cause| Error::Mismatch(format!("layer {} ({name}): {cause}", index + 1));
             tensors.push(architecture.add_layer(entry, &name, &tensors).map_err(in_layer)?);
         }
-        architecture.graph.set_output(Port::Logits, tensors[layers]);
+        let logits = match &imported {
+            Some(fragment) => architecture.graph.append(fragment, tensors[layers])?,
+            None => tensors[layers],
+        };
+        architecture.graph.set_output(Port::Logits, logits);
         let count = architecture.parameter_count();
         ensure!(
             count <= MOST_PARAMETERS,
@@ -98,9 +123,15 @@ impl Architecture {
         self.saved.classes
     }
 
-    /// The description that this was made from.
+    /// The description that this was made from. An imported model's has only the layers that were put
+    /// in front of its graph.
     pub fn description(&self) -> &Description {
         &self.saved.description
+    }
+
+    /// Whether part of its graph has no description.
+    pub(super) fn has_imported_graph(&self) -> bool {
+        self.saved.imported.is_some()
     }
 
     /// Whether it opens by swapping red and blue.
@@ -116,7 +147,7 @@ impl Architecture {
         }
     }
 
-    /// The layers, in the order they run.
+    /// The layers of its description, in the order they run.
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
@@ -173,13 +204,19 @@ impl Architecture {
     }
 
     fn check_ends(&self) -> Result<()> {
+        let classes = self.classes();
+        if self.has_imported_graph() {
+            let logits = &self.graph[self.graph.outputs()[&Port::Logits]].result;
+            let suits = logits.scope == Scope::Image && logits.size() == classes;
+            ensure!(suits, Mismatch, "the graph doesn't give {classes} scores for an image");
+            return Ok(());
+        }
         ensure!(
             !self.graph.blocks().is_empty(),
             Mismatch,
             "the network has no conv or dense layer"
         );
         let last = self.shape(self.layers.len());
-        let classes = self.classes();
         ensure!(
             last == Shape::flat(classes),
             Mismatch,
@@ -199,7 +236,7 @@ impl Architecture {
 }
 
 /// The kind's stem, and how many layers so far have it.
-pub(super) fn default_name(earlier: &[Entry], kind: &Kind) -> String {
+fn default_name(earlier: &[Entry], kind: &Kind) -> String {
     let stem = kind.stem();
     format!("{stem}{}", 1 + earlier.iter().filter(|entry| entry.kind.stem() == stem).count())
 }

@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::windows::{Padding, Pair, Pool};
 use crate::error::ensure;
 use crate::graph::{
-    Averaging, Block, Border, Convolution, Expr, Function, Gather, Graph, Op, Port, Type, Value,
-    Window,
+    Averaging, Block, Border, Convolution, Expr, Function, Gather, Graph, Op, Type, Value, Window,
 };
 use crate::{Result, Shape};
 
@@ -92,19 +91,6 @@ pub(super) struct Site<'a> {
 }
 
 impl Kind {
-    pub fn conv(channels: usize, window: Window, groups: usize) -> Self {
-        let [kernel, stride, dilation] =
-            [window.size, window.stride, window.dilation].map(Pair::Each);
-        Self::Conv {
-            channels,
-            kernel,
-            stride,
-            dilation,
-            padding: Padding::Sides(window.padding),
-            groups,
-        }
-    }
-
     /// Adds the layer to `graph`, and returns its output.
     pub fn lower(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
         let Site { name, inputs, .. } = *site;
@@ -141,9 +127,7 @@ impl Kind {
             }
             Self::Sigmoid {} => Op::Map(Function::Sigmoid.of([Expr::X])),
             Self::Tanh {} => Op::Map(Function::Tanh.of([Expr::X])),
-            Self::Mish {} => {
-                Op::Map(Expr::X * Function::Tanh.of([Function::Softplus.of([Expr::X])]))
-            }
+            Self::Mish {} => Op::Map(Expr::mish()),
             Self::Dropout { rate: 0.0 } => return Ok(inputs[0]),
             Self::Dropout { rate } => {
                 ensure!((0.0..1.0).contains(&rate), Mismatch, "the rate {rate} is outside [0, 1)");
@@ -164,11 +148,7 @@ impl Kind {
                     .lower(graph, site);
             }
             Self::Bgr {} => {
-                ensure!(
-                    input.channels == 3,
-                    Setting,
-                    "only colour images can be BGR, and these are {input}"
-                );
+                check_colour(input)?;
                 Op::Gather(Gather::flipping_channels(input)?.into())
             }
             Self::Pad { padding, channels, mode, value } => {
@@ -192,15 +172,6 @@ impl Kind {
         Ok(graph.push(name, op, &inputs))
     }
 
-    /// The graph of this layer alone, with its output at [`Port::Logits`].
-    pub fn alone(&self, input: Shape) -> Result<Graph> {
-        let mut graph = Graph::default();
-        let inputs = &[graph.input(Port::Images, Type::of_image(input))];
-        let output = self.lower(&mut graph, &Site { name: "", index: 0, inputs, classes: 0 })?;
-        graph.set_output(Port::Logits, output);
-        Ok(graph)
-    }
-
     /// PyTorch's customary names, which a number completes: conv1, conv2, fc1 and so on.
     pub fn stem(&self) -> &'static str {
         match self {
@@ -220,6 +191,11 @@ impl Kind {
             Self::Gather { .. } => "gather",
         }
     }
+}
+
+pub(super) fn check_colour(input: Shape) -> Result<()> {
+    ensure!(input.channels == 3, Setting, "only colour images can be BGR, and these are {input}");
+    Ok(())
 }
 
 /// A normalisation's deviations and means, with one of each for every channel.
@@ -262,6 +238,6 @@ fn constants(scale: &[f32], shift: &[f32], input: Shape) -> Result<[Vec<f32>; 2]
 }
 
 /// Repeats each of a channels-first list's values in place, until there are `count`.
-pub(super) fn stretched(list: &[f32], count: usize) -> Vec<f32> {
+fn stretched(list: &[f32], count: usize) -> Vec<f32> {
     list.iter().flat_map(|&value| std::iter::repeat_n(value, count / list.len())).collect()
 }

@@ -176,21 +176,12 @@ impl Model {
     /// This model behind a swap of red and blue, so that it can be shown RGB images although
     /// its weights expect BGR.
     pub fn taking_bgr(self) -> Result<Self> {
-        Kind::Bgr {}.alone(self.architecture.input())?;
+        kind::check_colour(self.architecture.input())?;
         self.behind(Kind::Bgr {})
     }
 
     fn behind(self, layer: Kind) -> Result<Self> {
-        let description = self.architecture.description().clone().with_first(layer.stem(), layer);
-        Ok(Self {
-            architecture: Architecture::new(
-                &description,
-                self.architecture.input(),
-                self.architecture.classes(),
-            )?,
-            run: None,
-            ..self
-        })
+        Ok(Self { architecture: self.architecture.behind(layer)?, run: None, ..self })
     }
 
     /// The budget that it was trained for, if its file says.

@@ -11,7 +11,8 @@ use crate::container::{self, Format, Parsed, Tensor};
 use crate::graph::Parameter;
 use crate::{Error, Result, Shape};
 
-const FORMAT: Format = Format { name: "model", version: 1 };
+/// Version 2 adds imported graphs. A model with none is still written as version 1.
+const FORMAT: Format = Format { name: "model", version: 2 };
 
 #[derive(Serialize, Deserialize)]
 struct Metadata {
@@ -113,7 +114,8 @@ impl Model {
     }
 
     pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
-        FORMAT.encode(
+        let version = if self.architecture.has_imported_graph() { FORMAT.version } else { 1 };
+        Format { version, ..FORMAT }.encode(
             &Metadata {
                 architecture: self.architecture.clone(),
                 training: self.training.clone(),

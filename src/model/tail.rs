@@ -24,6 +24,10 @@ impl Step {
         Self { operator: operator.into(), constants: constants.into() }
     }
 
+    pub fn is_linear(&self) -> bool {
+        matches!(&*self.operator, "Add" | "Sub" | "Mul" | "Div")
+    }
+
     /// The lowest value that it gives from values of at least `lowest`, if it keeps their order.
     fn lowest_result(&self, lowest: f32) -> Option<f32> {
         Some(match (&*self.operator, &self.constants[..]) {

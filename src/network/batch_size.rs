@@ -61,7 +61,7 @@ impl Network {
         let types = self.graph.nodes().map(|(_, node)| &node.result);
         let largest =
             types.filter(|it| it.scope == Scope::Image).map(|it| it.size()).fold(1, usize::max);
-        let heaviest = self.architecture.graph().products().map(|it| it.flops()).fold(1, u64::max);
+        let heaviest = self.graph.nodes().map(|(_, node)| node.op.flops()).fold(1, u64::max);
         (self.gpu().largest_buffer() / largest).min((SUBMISSION_FLOPS / heaviest) as usize).max(1)
     }
 }

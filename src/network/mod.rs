@@ -4,12 +4,14 @@ mod batch_size;
 mod pass;
 mod plans;
 mod self_check;
+mod summary;
 
 use std::sync::Arc;
 
 pub(crate) use batch_size::halving;
 pub use pass::{Gradients, Mode, Pass};
 pub(crate) use plans::PlanForBatch;
+pub use summary::{LayerSummary, Summary};
 
 use crate::error::ensure;
 use crate::gpu::{Buffer, Gpu, KeptMirrors};
@@ -84,8 +86,8 @@ impl Network {
                 Rewrite::PoolBeforeRelu => graph = rewrite::pool_before_relu(graph),
                 Rewrite::SplitLargePools => graph = rewrite::split_large_pools(graph),
                 Rewrite::Widen => (graph, widenings) = rewrite::widen(graph),
-                // These wait for the gradients, which differ from pass to pass.
-                Rewrite::KeepBits | Rewrite::Fuse => {}
+                // These wait for the outputs and the gradients, which differ from pass to pass.
+                Rewrite::MergeMaps | Rewrite::KeepBits | Rewrite::Fuse => {}
             }
         }
         let upload = |(block, widening): (usize, &Widening)| {
@@ -118,6 +120,9 @@ impl Network {
         let mut graph = (*self.graph).clone();
         if !wanted.parameters {
             graph = rewrite::without_dropout(graph);
+        }
+        if self.rewrites.contains(&Rewrite::MergeMaps) {
+            graph = rewrite::merge_maps(graph);
         }
         graph = graph.with_gradients(wanted);
         if self.rewrites.contains(&Rewrite::KeepBits) {

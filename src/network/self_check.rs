@@ -15,7 +15,7 @@ use crate::gpu::{Buffer, Plan};
 use crate::graph::rewrite::Widening;
 use crate::graph::{Graph, Port, Wanted};
 use crate::kernel::{Batch, Clock, Clocks, Precision};
-use crate::reference::{Net, widen};
+use crate::reference::{Net, distance, widen};
 use crate::{Result, check};
 
 /// Above this much arithmetic for an image, the sample is one image instead of two.
@@ -24,8 +24,8 @@ const HEAVY_FLOPS: u64 = 1_000_000_000;
 const SAMPLES: u64 = 2;
 /// A result may be off by this many times what rounding alone does to the reference.
 const SENSITIVITY_FACTOR: f64 = 10.0;
-/// `f32` holds nothing smaller, and nothing much larger than its inverse.
-const TINY: f64 = 1e-30;
+/// `f32` holds nothing much larger.
+const HUGE: f64 = 1e30;
 
 /// The logits, and then any gradients.
 type Results = BTreeMap<Port, Vec<f64>>;
@@ -91,7 +91,7 @@ impl Work {
             let sample = Sample::run(self, &pass, seed)?;
             let expected = sample.expected(&net);
             // Weights that have diverged say nothing of the driver, and training reports them itself.
-            if !expected.values().flatten().all(|value| value.abs() <= 1.0 / TINY) {
+            if !expected.values().flatten().all(|value| value.abs() <= HUGE) {
                 return Ok(false);
             }
             mismatch = sample.mismatch(&net, &expected);
@@ -217,10 +217,4 @@ impl<'a> Sample<'a> {
             (!agrees).then_some((port, error))
         })
     }
-}
-
-/// The L2 distance, as a share of the expected values' length. It is NaN if any value is.
-fn distance(found: &[f64], expected: &[f64]) -> f64 {
-    let squared: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
-    squared.sqrt() / (expected.iter().map(|value| value * value).sum::<f64>().sqrt() + TINY)
 }

@@ -2,9 +2,7 @@
 //! The self-check, the tests, `verify` and `bench` compare the device with it.
 
 mod graph;
-mod layers;
 mod lbfgs;
-mod moves;
 mod network;
 mod search;
 mod square;
@@ -13,18 +11,20 @@ mod steps;
 mod training;
 
 pub use graph::{Dropping, Evaluation};
-pub use layers::{
-    average_pool, average_pool_gradient, convolve, input_gradient, max_pool, max_pool_gradient,
-    weight_gradient,
-};
 pub(crate) use lbfgs::Lbfgs;
-pub use moves::{gather, scatter_add};
 pub use network::{Backward, Net};
 pub(crate) use search::{Apgd, Budget, CarliniWagner, DeepFool, Jsma, Search, Strategy, Turn};
 pub(crate) use square::Square;
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
 pub use steps::{
     Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random, ratio,
+};
+
+use crate::graph::compute::add_to;
+pub use crate::graph::compute::moves::{gather, scatter_add};
+pub use crate::graph::compute::windows::{
+    average_pool, average_pool_gradient, convolve, input_gradient, max_pool, max_pool_gradient,
+    weight_gradient,
 };
 
 /// `f32` values as `f64`.
@@ -51,8 +51,12 @@ pub fn relative_error(found: &[f64], expected: &[f64]) -> f64 {
     difference / largest(&mut expected.iter().copied()).max(f64::MIN_POSITIVE)
 }
 
-fn add_to(total: &mut [f64], part: &[f64]) {
-    total.iter_mut().zip(part).for_each(|(total, part)| *total += part);
+/// The L2 distance, as a share of the expected values' length. It is NaN if any value is.
+pub fn distance(found: &[f64], expected: &[f64]) -> f64 {
+    // `f32` holds nothing much smaller.
+    const TINY: f64 = 1e-30;
+    let squared: f64 = found.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    squared.sqrt() / (expected.iter().map(|value| value * value).sum::<f64>().sqrt() + TINY)
 }
 
 #[cfg(test)]

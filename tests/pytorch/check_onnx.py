@@ -10,12 +10,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
 from check_model import FGSM_TOLERANCE, read_idx
+from conformance import write_node_cases
 from networks import FromOnnx, random_network, resnet18
 from onnx import helper, numpy_helper
 from onnx_cases import expect, expect_as_pytorch, export, run
@@ -41,8 +43,8 @@ ATTACKED = [
 ]
 # No classifier has these: they mix the images of a batch, treat them differently, or work on bytes.
 REFUSED = {
-    **{f"flatten_{axis}": "Flatten node" for axis in ("axis0", "axis2", "axis3")},
-    **{f"flatten_negative_axis{axis}": "Flatten node" for axis in (1, 2, 4)},
+    **{f"flatten_{axis}": "one row of scores" for axis in ("axis0", "axis2", "axis3")},
+    **{f"flatten_negative_axis{axis}": "one row of scores" for axis in (1, 2, 4)},
     **{f"gemm_{name}": "Gemm node" for name in ("all_attributes", "transposeA", "default_matrix_bias")},
 }
 
@@ -51,6 +53,8 @@ TAILS: dict[str, Callable[[torch.Tensor, int], torch.Tensor]] = {
     "Softmax": torch.softmax,
     "LogSoftmax": torch.log_softmax,
     "Log": lambda scores, _: scores.log(),
+    "Exp": lambda scores, _: scores.exp(),
+    "Identity": lambda scores, _: scores,
 }
 
 
@@ -127,8 +131,10 @@ def check_exports(folder: Path) -> None:
         onnx.checker.check_model(path, full_check=True)
         expected = torch.tensor(case["logits"], dtype=torch.float64).view(len(images), -1)
         # An export ends as its source did.
-        for node in onnx.load(folder / path.name, load_external_data=False).graph.node:
-            expected = TAILS.get(node.op_type, lambda scores, _: scores)(expected, 1)
+        operators = [node.op_type for node in onnx.load(folder / path.name, load_external_data=False).graph.node]
+        tail = list(takewhile(TAILS.__contains__, reversed(operators)))[::-1]
+        for operator in ["Exp"] if path.stem == "ensemble" else tail:
+            expected = TAILS[operator](expected, 1)
         errors[path.stem] = np.abs(run(path, images) - expected.numpy()).max() / expected.abs().max().item()
     print(f"ONNX Runtime gives the scores of {len(errors)} exports within {max(errors.values()):.1e}")
     if wrong := {name: error for name, error in errors.items() if not error <= EXPORT_TOLERANCE}:
@@ -148,6 +154,7 @@ def main() -> None:
         check_published(options, folder)
         check_attacks(options)
         write_conformance(options.models / "onnx-conformance", folder)
+        write_node_cases(folder)
         write_networks(options.networks, folder)
         test = (
             "cargo test --locked --quiet --test suite -- --ignored --nocapture --exact onnx::cases::a_folder_of_cases"

@@ -25,6 +25,8 @@ OPERATORS = """
     Squeeze Tile Transpose Trilu Unsqueeze Upsample
     DequantizeLinear QuantizeLinear
 """
+# Its expected outputs are given to four digits, and ONNX's own evaluator is 1.6e-4 from them.
+ROUNDED = ["averagepool_2d_ceil_last_window_starts_on_pad"]
 
 
 def wrap(case: onnx.ModelProto, inputs: list[Array], cut: list[int], repeats: int) -> onnx.ModelProto:
@@ -62,7 +64,8 @@ def write_case(folder: Path, name: str, case: onnx.ModelProto, inputs: list[Arra
         if not cut or not all(it.size for it in outputs):
             continue
         image, scores = joined([inputs[number] for number in cut]), joined(outputs)
-        if np.isfinite(image).all() and np.isfinite(scores).all():
+        # An error is a share of the largest score, so some score must not be zero.
+        if np.isfinite(image).all() and np.isfinite(scores).all() and scores.any():
             path, repeats = folder / f"{label}.onnx", 2 if scores.size == 1 else 1
             onnx.save(wrap(case, inputs, cut, repeats), path)
             expect(path, image.reshape(1, -1, 1, 1), logits=np.tile(scores, repeats), may_be_refused=True)
@@ -80,7 +83,11 @@ def write_node_cases(folder: Path) -> None:
             for side in case.data_sets[0]
         ]
         has_only_tensors = all(isinstance(it, np.ndarray | np.generic) for side in sides for it in side)
-        if has_only_tensors and all(node.op_type in OPERATORS.split() for node in plain.graph.node):
+        if (
+            has_only_tensors
+            and name not in ROUNDED
+            and all(node.op_type in OPERATORS.split() for node in plain.graph.node)
+        ):
             inputs, outputs = ([np.asarray(it) for it in side] for side in sides)
             write_case(folder, name, case.model, inputs, outputs)
 

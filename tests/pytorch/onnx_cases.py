@@ -72,6 +72,7 @@ class Graph:
         self.dims, self.opset = dims, opset
         self.nodes: list[onnx.NodeProto] = []
         self.stored: list[onnx.TensorProto] = []
+        self.declared: list[onnx.ValueInfoProto] = []
         self.random = np.random.default_rng(opset)
 
     def __call__(self, operator: str, *inputs: object, **attributes: Any) -> str:  # noqa: ANN401
@@ -95,5 +96,5 @@ class Graph:
     def model(self, output: str) -> onnx.ModelProto:
         image = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, self.dims)
         scores = helper.make_tensor_value_info(output, onnx.TensorProto.FLOAT, None)
-        graph = helper.make_graph(self.nodes, "g", [image], [scores], self.stored)
+        graph = helper.make_graph(self.nodes, "g", [image], [scores], self.stored, value_info=self.declared)
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=9)

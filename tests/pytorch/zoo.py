@@ -114,6 +114,9 @@ PRETRAINED = [
     "convnext_atto.d2_in1k",
     "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 ]
+# Rounding now and then takes a unit across a ReLU's kink, which changes an image's gradient by 1e-3 or more.
+# Over several images, that happens to PyTorch and to gibbon about as often.
+IMAGES = 4
 OPTIONS: dict[str, dict[str, Any]] = {
     # Residual branches at full gain would amplify rounding far more than a trained network's do.
     "tv_resnet18": {"zero_init_residual": True},
@@ -155,7 +158,7 @@ def calibrate(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
 
 
 def untrained(name: str) -> tuple[nn.Module, Tensor]:
-    """A classifier with random weights that all bear on its logits, and an image of its own size."""
+    """A classifier with random weights that all bear on its logits, and images of its own size."""
     torch.manual_seed(0)
     options, network = OPTIONS.get(name, {}), nn.Module()
     if name.startswith("tv_"):
@@ -171,19 +174,23 @@ def untrained(name: str) -> tuple[nn.Module, Tensor]:
     for hook in hooks:
         hook.remove()
     # This drops the attention biases that some networks cache.
-    return network.train().eval(), pictures(1, side)
+    return network.train().eval(), pictures(IMAGES, side)
 
 
-def write_cases(folder: Path, name: str, exports: list[Export]) -> None:
+def write_cases(folder: Path, name: str, exports: list[Export], *, with_gradient: bool) -> None:
     paths = {folder / f"{name}-{'new' if it.new else 'old'}.onnx": it for it in exports}
     if not (missing := [path for path in paths if not path.with_suffix(".json").exists()]):
         return
-    network, image = untrained(name)
-    exact, rounded = (as_pytorch(network, image.numpy(), it) for it in (torch.float64, torch.float32))
+    network, images = untrained(name)
+    images = images if with_gradient else images[:1]
+    exact, rounded = (as_pytorch(network, images.numpy(), it) for it in (torch.float64, torch.float32))
     errors = [float(np.linalg.norm(rounded[key] - exact[key]) / np.linalg.norm(exact[key])) for key in exact]
+    if not with_gradient:
+        del exact["gradient"]
     for path in missing:
-        paths[path].write(network, image, path)
-        expect(path, image.numpy(), **exact, f32_errors=errors)
+        if not path.exists():
+            paths[path].write(network, images[:1], path)
+        expect(path, images.numpy(), **exact, f32_errors=errors)
         print(f"{path.stem}: PyTorch's f32 logits within {errors[0]:.1e}, gradient within {errors[1]:.1e}", flush=True)
 
 
@@ -213,8 +220,8 @@ def main() -> None:
         parser.error("the pretrained models need --photos")
     members = {name: exports for family in FAMILIES.values() for name, exports in family.items()}
     samples: dict[str, tuple[list[str], Callable[[str], object]]] = {
-        "families": (list(members), lambda name: write_cases(options.folder, name, members[name])),
-        "wider": (list(WIDER), lambda name: write_cases(options.folder, name, [WIDER[name]])),
+        "families": (list(members), lambda name: write_cases(options.folder, name, members[name], with_gradient=True)),
+        "wider": (list(WIDER), lambda name: write_cases(options.folder, name, [WIDER[name]], with_gradient=False)),
         "pretrained": (PRETRAINED, lambda name: write_pretrained(options.folder, name, options.photos)),
     }
     (names, write), failed = samples[options.sample], []

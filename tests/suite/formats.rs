@@ -124,7 +124,7 @@ fn a_newer_version_of_each_is_refused_by_name() -> Outcome {
         let key = bytes.windows(14).position(|it| it == b"format_version").ok_or("no version")?;
         *bytes[key..].iter_mut().find(|it| it.is_ascii_digit()).ok_or("no digit")? = b'9';
         std::fs::write(shell.path(file), bytes)?;
-        let latest = if ["model", "detector"].contains(&name) { 1 } else { 2 };
+        let latest = if name == "detector" { 1 } else { 2 };
         shell.assert_fails(
             command,
             1,

@@ -4,7 +4,7 @@
 use gibbon::attack::{Attack, Norm, Recipe, Region, Target, craft};
 use gibbon::data::Dataset;
 use gibbon::evaluate::{Grades, Grading, Norms, evaluate, outcomes, predict, success_rate};
-use gibbon::model::{Architecture, Model};
+use gibbon::model::{Architecture, Description, Model};
 use gibbon::network::Network;
 
 use crate::support::{Outcome, digit_model, digits, fixture, kernels};
@@ -21,7 +21,16 @@ impl Subject {
     }
 
     fn convolutional() -> Outcome<Self> {
-        let model = Model::load(fixture("cases/digits.onnx"))?;
+        // The file's layers as a description, which dropout can be added to.
+        let layers = "layers = [
+            { type = 'conv', channels = 8, kernel = 4, stride = 2, padding = 1 }, { type = 'relu' },
+            { type = 'conv', channels = 12, kernel = 4, stride = 2, padding = 1 }, { type = 'relu' },
+            { type = 'dense' },
+        ]";
+        let imported = Model::load(fixture("cases/digits.onnx"))?;
+        let architecture =
+            Architecture::new(&Description::parse(layers)?, imported.architecture().input(), 10)?;
+        let model = Model::new(architecture, imported.parameters().to_vec())?;
         Ok(Self { model, budgets: [(Norm::Linf, 0.07), (Norm::L2, 1.2)] })
     }
 

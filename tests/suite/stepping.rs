@@ -97,7 +97,7 @@ fn convolutional_problem(count: usize) -> Outcome<(Network, Dataset)> {
     let layers = "layers = [{ type = 'conv', channels = 6, kernel = 3 }, { type = 'relu' }, \
                   { type = 'max-pool', kernel = 2 }, { type = 'dense' }]";
     let architecture = Architecture::new(&Description::parse(layers)?, data.shape(), 4)?;
-    let network = Network::new(&kernels(), &Model::initial(&architecture, 1))?;
+    let network = Network::trainable(&kernels(), &Model::initial(&architecture, 1))?;
     let answers = predict(&network, &data, None, &mut |_| {})?.into_iter().enumerate();
     let labels = answers.map(|(image, it)| (it.class as u32 + u32::from(image % 5 == 0)) % 4);
     let data = Dataset::new(data.shape(), data.pixels().clone(), Some(labels.collect()))?;

@@ -7,15 +7,16 @@ use rand::RngExt;
 use crate::check::rig::{At, Rig, Tensor};
 use crate::gpu::Plan;
 use crate::graph::{
-    Convolution, Expr, Function, Graph, Number, Op, Phase, Pooling, Port, Scope, Type, Value,
-    rewrite,
+    Convolution, Expr, Function, Graph, MatMul, Number, Op, Phase, Pooling, Port, Scope, Strided,
+    Type, Value, rewrite,
 };
 use crate::kernel::{Batch, Clock, Kernels};
 use crate::lower::{Lowering, Request};
 use crate::reference::Evaluation;
 use crate::{Result, Shape};
 
-const DROPOUT: Function = Function::Dropout { rate: 0.3, layer: 3 };
+const RATE: f32 = 0.3;
+const DROPOUT: Function = Function::Dropout { rate: RATE, layer: 3 };
 
 /// What a trial fuses into its kernel: these layers after it, or their gradients.
 #[derive(Clone, Copy, Debug, Default)]
@@ -86,6 +87,14 @@ impl Layer {
         layer.then_backward(value, shape, fusion)
     }
 
+    /// A product of two values that it reads through strides, and then the layers of `fusion`.
+    pub fn through_strides(product: MatMul, strides: [Strided; 2], fusion: Fusion) -> Self {
+        let mut layer = Self::default();
+        let operands = strides.map(|strided| layer.push(Op::Pick(strided)));
+        let value = layer.graph.push("layer", Op::MatMul(product), &operands);
+        layer.then_forward(value, fusion)
+    }
+
     /// The gradient of a convolution's weights, or else of its input, from that of a 2×2 pool after it.
     pub fn behind_a_pool(geometry: Convolution, of_weights: bool) -> Self {
         let mut layer = Self::default();
@@ -138,6 +147,12 @@ impl Layer {
             }
             Op::AveragePool(it) => vec![self.image(it.pooling.input)],
             Op::AverageUnpool(it) => vec![self.image(it.pooling.output())],
+            Op::MatMul(it) => [0, 1].map(|at| self.image(Shape::flat(it.operand_size(at)))).into(),
+            Op::Reduce(reduction, rows) => {
+                (0..reduction.inputs()).map(|_| self.image(Shape::flat(rows.size()))).collect()
+            }
+            Op::Pick(it) => vec![self.image(Shape::flat(it.source))],
+            Op::Place(it) => vec![self.image(Shape::flat(it.size()))],
             Op::Gather(it) => vec![self.image(Shape::flat(it.inputs()))],
             Op::ScatterAdd(it) => vec![self.image(Shape::flat(it.outputs()))],
             Op::Input(..) | Op::Constant(_) | Op::Map(_) => Vec::new(),
@@ -194,7 +209,9 @@ impl Layer {
             gradient = self.plus_another(gradient);
         }
         if fusion.dropout {
-            gradient = self.graph.push("dropout", Op::Map(DROPOUT.of([Expr::X])), &[gradient]);
+            // After a ReLU, the test of the sign does the dropping.
+            let function = if fusion.relu { Function::Upscale { rate: RATE } } else { DROPOUT };
+            gradient = self.graph.push("dropout", Op::Map(function.of([Expr::X])), &[gradient]);
         }
         if fusion.relu {
             // A pass tests either a mask or the stored output, so the trials take both.
@@ -203,8 +220,7 @@ impl Layer {
             } else {
                 self.image(shape)
             };
-            let masked = Function::IfPositive.of([Expr::X, Expr::Input(1), Expr::Number(0.0)]);
-            gradient = self.graph.push("relu", Op::Map(masked), &[sign, gradient]);
+            gradient = self.graph.push("relu", Op::Map(Expr::relu_gradient()), &[sign, gradient]);
         }
         if fusion.pool {
             let pooling =

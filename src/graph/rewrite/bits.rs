@@ -1,17 +1,18 @@
 //! Keeping bits for the backward pass, where it doesn't need values.
 
-use crate::graph::{Expr, Graph, Node, Number, Op, Phase, Value};
+use crate::graph::{Expr, Function, Graph, Node, Number, Op, Phase, Value};
 
 /// See [`Rewrite::KeepBits`](super::Rewrite::KeepBits).
 ///
 /// In training, the next layer's weight gradient keeps a ReLU's output anyway. The backward pass then
 /// tests that, and needs no mask.
-pub fn keep_bits(mut graph: Graph) -> Graph {
+pub fn keep_bits(graph: Graph) -> Graph {
+    let mut graph = test_after_dropout(graph);
     let readers = graph.readers();
     let is_backward = |reader: &&Value| graph[**reader].phase == Phase::Backward;
     let is_kept = |value: Value| {
         let mut backward = readers[value.0].iter().filter(is_backward);
-        let is_outside = graph.port_of(value).is_some() || !graph[value].op.is_computed();
+        let is_outside = graph.port_of(value).is_some() || !graph[value].is_computed();
         is_outside || backward.any(|&reader| needs_value(&graph[reader], value))
     };
 
@@ -41,6 +42,28 @@ pub fn keep_bits(mut graph: Graph) -> Graph {
         }
     }
     graph.pruned()
+}
+
+/// Where dropout follows a ReLU, its output is above zero only where both let the gradient pass. The
+/// backward pass can then test that, and needs no random numbers.
+fn test_after_dropout(graph: Graph) -> Graph {
+    graph.rewrite_links(|graph, dropped, masked| {
+        let Op::Map(Expr::Apply(Function::Dropout { rate, .. }, _)) = graph[dropped].op else {
+            return false;
+        };
+        let is_forward_twin = |node: &Node| {
+            let relu = &graph[node.inputs[0]];
+            node.phase == Phase::Forward
+                && relu.op.is_map(&Expr::relu())
+                && graph[masked].op.is_map(&Expr::relu_gradient())
+                && graph[masked].inputs == [relu.inputs[0], dropped]
+        };
+        let twin = graph.nodes().find(|(_, it)| it.op == graph[dropped].op && is_forward_twin(it));
+        let Some((output, _)) = twin else { return false };
+        graph[masked].inputs[0] = output;
+        graph[dropped].op = Op::Map(Function::Upscale { rate }.of([Expr::X]));
+        true
+    })
 }
 
 /// Gives each mask and argmax at least a byte. Four neighbours then fill a word, which a kernel can

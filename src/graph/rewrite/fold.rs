@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use crate::Shape;
 use crate::graph::{Convolution, Expr, Graph, Op, Port, Value};
 
 /// See [`Rewrite::FoldPadding`](super::Rewrite::FoldPadding).
@@ -22,7 +23,8 @@ fn with_padding(graph: &Graph, padded: Value, reader: Value) -> Option<Convoluti
     };
     let amounts: Option<Vec<_>> = gather.axes.iter().map(|axis| axis.padding()).collect();
     let [[top, bottom], [left, right], [0, 0]] = amounts?[..] else { return None };
-    let mut geometry = Convolution { input: graph[graph[padded].inputs[0]].result.shape(), ..*own };
+    let input = Shape::new(gather.axes[2].inputs, gather.axes[0].inputs, gather.axes[1].inputs);
+    let mut geometry = Convolution { input, ..*own };
     geometry
         .window
         .padding

@@ -1,5 +1,5 @@
-//! Fusing maps and 2×2 pools into the kernel that makes their input, which saves a dispatch and a
-//! trip through memory for each.
+//! Fusing maps and 2×2 pools into the kernel that makes their input, and moves into the kernels that
+//! read them. That saves a dispatch and a trip through memory for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,9 +19,11 @@ struct Kernel {
 /// See [`Rewrite::Fuse`](super::Rewrite::Fuse). It must be the last rewrite.
 pub fn fuse(mut graph: Graph) -> Graph {
     let readers = graph.readers();
+    for value in Vec::from_iter(graph.nodes().map(|it| it.0)) {
+        graph[value].is_inlined = can_inline(&graph, &readers[value.0], value);
+    }
     let mut kernels = BTreeMap::<Value, Kernel>::new();
-    for value in Vec::from_iter(graph.nodes().filter(|(_, it)| it.op.is_computed()).map(|it| it.0))
-    {
+    for value in Vec::from_iter(graph.nodes().filter(|(_, it)| it.is_computed()).map(|it| it.0)) {
         let host = host(&graph, &readers, value)
             .filter(|host| takes(&graph, &readers, &kernels[host], value));
         let size = graph[value].result.size();
@@ -34,6 +36,17 @@ pub fn fuse(mut graph: Graph) -> Graph {
         graph[value].fused_into = host;
     }
     graph
+}
+
+/// Whether a node is a move that all of its readers can follow as they load.
+fn can_inline(graph: &Graph, readers: &[Value], value: Value) -> bool {
+    let follows = |&reader: &Value| {
+        matches!(
+            (&graph[value].op, &graph[reader].op),
+            (Op::Pick(_) | Op::Place(_), Op::Map(_)) | (Op::Pick(_), Op::MatMul(_))
+        )
+    };
+    !readers.is_empty() && readers.iter().all(follows) && graph.port_of(value).is_none()
 }
 
 /// The one kernel that could compute a node: the last to run of those that make its inputs.
@@ -50,11 +63,14 @@ fn host(graph: &Graph, readers: &[Vec<Value>], value: Value) -> Option<Value> {
         _ => node
             .inputs
             .iter()
-            .filter(|&&it| graph[it].op.is_computed())
+            .filter(|&&it| graph[it].is_computed())
             .map(|&it| graph.kernel_of(it))
             .max(),
     };
-    host.filter(|&host| graph[host].phase == node.phase)
+    // A move reads elements at other places, so their kernel must have finished.
+    let moved = node.inputs.iter().filter(|&&it| graph[it].is_inlined);
+    let last_moved = moved.map(|&it| graph.kernel_of(graph.stored_as(it))).max();
+    host.filter(|&host| graph[host].phase == node.phase && Some(host) > last_moved)
 }
 
 fn takes(graph: &Graph, readers: &[Vec<Value>], kernel: &Kernel, value: Value) -> bool {
@@ -67,7 +83,9 @@ fn takes(graph: &Graph, readers: &[Vec<Value>], kernel: &Kernel, value: Value) -
             let is_this_pool = |&it: &Value| it == value || graph[it].op == Op::Argmax(pooling);
             let is_alone =
                 readers[source.0].iter().all(is_this_pool) && graph.port_of(source).is_none();
-            pooling.halves_exactly() && matches!(graph[source].op, Op::Convolve(_)) && is_alone
+            let follows_product =
+                matches!(graph[source].op, Op::Convolve(it) if it.output() == pooling.input);
+            pooling.halves_exactly() && follows_product && is_alone
         }
         Op::Argmax(_) => return true,
         // These windows don't overlap, so each gradient can be stored straight to its place.
@@ -84,7 +102,7 @@ fn takes(graph: &Graph, readers: &[Vec<Value>], kernel: &Kernel, value: Value) -
 /// What the epilogue of a kernel with these nodes loads and stores, and the clocks if it has dropout.
 fn epilogue_buffers(graph: &Graph, readers: &[Vec<Value>], nodes: &[Value]) -> usize {
     let is_outside = |value: &&Value| !nodes.contains(value);
-    let in_epilogue = if let Op::Map(_) = graph[nodes[0]].op { nodes } else { &nodes[1..] };
+    let in_epilogue = if graph[nodes[0]].op.is_elementwise() { nodes } else { &nodes[1..] };
     let loaded: BTreeSet<_> =
         in_epilogue.iter().flat_map(|&it| &graph[it].inputs).filter(is_outside).collect();
     let is_stored = |&&value: &&Value| {

@@ -4,6 +4,7 @@ mod bits;
 mod cut;
 mod fold;
 mod fuse;
+mod merge;
 mod pools;
 mod widen;
 
@@ -11,6 +12,7 @@ pub(crate) use bits::{in_whole_bytes, keep_bits};
 pub(crate) use cut::{up_to_features, without_dropout, without_tail};
 pub(crate) use fold::{fold_padding, fold_scales};
 pub(crate) use fuse::fuse;
+pub(crate) use merge::merge_maps;
 pub(crate) use pools::{pool_before_relu, split_large_pools};
 pub(crate) use widen::{Widening, widen};
 
@@ -30,17 +32,21 @@ pub enum Rewrite {
     SplitLargePools,
     /// Odd channel counts between products grow to a multiple of four.
     Widen,
+    /// Maps in a row on one value become one, as those of a GELU do. The backward pass then keeps
+    /// only that value.
+    MergeMaps,
     /// Where the backward pass only tests a value's sign, one bit is kept in its place.
     KeepBits,
-    /// Maps and 2×2 pools run in the epilogue of the kernel that makes their input.
+    /// Maps and 2×2 pools run in the epilogue of the kernel that makes their input, and moves run
+    /// in the loads of the kernels that read them.
     Fuse,
 }
 
 impl Rewrite {
     /// Every rewrite.
-    pub const ALL: [Self; 7] = {
+    pub const ALL: [Self; 8] = {
         use Rewrite::*;
-        [FoldPadding, FoldScales, PoolBeforeRelu, SplitLargePools, Widen, KeepBits, Fuse]
+        [FoldPadding, FoldScales, PoolBeforeRelu, SplitLargePools, Widen, MergeMaps, KeepBits, Fuse]
     };
 }
 

@@ -68,7 +68,7 @@ pub fn widen(mut graph: Graph) -> (Graph, Vec<Widening>) {
     let narrow = graph.clone();
     let mut widenings: Vec<_> =
         graph.blocks.iter().map(|block| Widening::none(block.size())).collect();
-    for (value, node) in narrow.nodes().filter(|(_, node)| node.op.is_computed()) {
+    for (value, node) in narrow.nodes().filter(|(_, node)| node.is_computed()) {
         let source = node.inputs[0];
         let inputs = Count {
             narrow: narrow[source].result.shape().channels,
@@ -87,7 +87,9 @@ pub fn widen(mut graph: Graph) -> (Graph, Vec<Widening>) {
                     narrow: own.out_channels,
                     wide: own.out_channels.next_multiple_of(multiple),
                 };
-                geometry.input.channels = own.input.channels / inputs.narrow * inputs.wide;
+                if inputs.wide > inputs.narrow {
+                    geometry.input.channels = own.input.channels / inputs.narrow * inputs.wide;
+                }
                 geometry.out_channels = outputs.wide;
                 widenings[index] = Widening { rows: own.parameter_rows(), inputs, outputs };
                 retype(
@@ -112,12 +114,11 @@ fn is_plain(geometry: &Convolution) -> bool {
 /// Whether only plain products read a value, directly or through operations that keep zeros zero.
 /// Dropout isn't among those, since its random numbers go by an element's place.
 fn may_widen(graph: &Graph, readers: &[Vec<Value>], value: Value) -> bool {
+    let channels = graph[value].result.shape().channels;
     let takes_it = |&reader: &Value| match &graph[reader].op {
-        Op::Convolve(geometry) => is_plain(geometry),
-        op => {
-            (matches!(op, Op::MaxPool(_)) || op.is_map(&Expr::relu()))
-                && may_widen(graph, readers, reader)
-        }
+        Op::Convolve(it) => is_plain(it) && it.input.channels.is_multiple_of(channels),
+        Op::MaxPool(it) => it.input.channels == channels && may_widen(graph, readers, reader),
+        op => op.is_map(&Expr::relu()) && may_widen(graph, readers, reader),
     };
     graph.port_of(value).is_none() && readers[value.0].iter().all(takes_it)
 }

@@ -13,14 +13,15 @@ use super::input::Input;
 use super::limits::{EXPORT_LESS, LARGEST_FILE, MOST_NODES, OPSETS, count_fields, size_of_tensor};
 use super::metadata::Metadata;
 use super::proto::{self, element};
-use super::value::{Constant, sides};
+use super::shapes::sides;
+use super::tensor::Tensor;
 use super::{export, output, quoted};
 use crate::container::Parsed;
 
 /// A graph with one input.
 pub struct File {
-    /// Where side files lie, if it came from a file.
-    folder: Option<PathBuf>,
+    /// The folder of its path, and that of the file which a link there leads to. Bytes have none.
+    folders: Option<[PathBuf; 2]>,
     pub(super) opset: i64,
     pub(super) graph: proto::Graph,
     pub(super) metadata: Metadata,
@@ -51,10 +52,8 @@ fn decode(bytes: Bytes) -> Parsed<proto::Model> {
 impl File {
     pub fn open(path: &Path) -> Parsed<Self> {
         let file = Self::new(decode(read(path)?)?)?;
-        Ok(Self {
-            folder: Some(std::path::absolute(path)?.with_file_name("").canonicalize()?),
-            ..file
-        })
+        let own = std::path::absolute(path)?.with_file_name("").canonicalize()?;
+        Ok(Self { folders: Some([own, path.canonicalize()?.with_file_name("")]), ..file })
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Parsed<Self> {
@@ -85,10 +84,10 @@ impl File {
         require!(count == 1, "a classifier has one input, but this graph has {count} [{listed}]");
         let input = Input::new(inputs[0])?;
         let metadata = Metadata::among(&model.metadata_props)?;
-        Ok(Self { folder: None, opset, graph, metadata, input })
+        Ok(Self { folders: None, opset, graph, metadata, input })
     }
 
-    pub(super) fn read(&self, tensor: &proto::Tensor) -> Parsed<Constant> {
+    pub(super) fn read(&self, tensor: &proto::Tensor) -> Parsed<Tensor> {
         let dims = sides(&tensor.dims)?;
         let size = size_of_tensor(&dims)?;
         let values = match tensor.data_type {
@@ -98,12 +97,11 @@ impl File {
             element::DOUBLE => {
                 self.values(tensor, size, &tensor.double_data, |it| it, f64::from_le_bytes)
             }
-            element::INT32 => self.values(tensor, size, &tensor.int32_data, f64::from, |it| {
-                i32::from_le_bytes(it).into()
-            }),
-            element::BOOL => {
-                self.values(tensor, size, &tensor.int32_data, f64::from, |[it]| it.into())
-            }
+            element::BOOL | element::UINT8 => self.wholes(tensor, size, u8::from_le_bytes),
+            element::INT8 => self.wholes(tensor, size, i8::from_le_bytes),
+            element::UINT16 => self.wholes(tensor, size, u16::from_le_bytes),
+            element::INT16 => self.wholes(tensor, size, i16::from_le_bytes),
+            element::INT32 => self.wholes(tensor, size, i32::from_le_bytes),
             element::INT64 => self.values(
                 tensor,
                 size,
@@ -117,7 +115,16 @@ impl File {
         }?;
         let held = values.len();
         require!(held == size, "its shape is {dims:?}, but it holds {held} values");
-        Ok(Constant::new(dims, values, !element::FLOATING.contains(&tensor.data_type)))
+        Ok(Tensor::constant(dims, values, tensor.data_type))
+    }
+
+    fn wholes<T: Into<f64>, const BYTES: usize>(
+        &self,
+        tensor: &proto::Tensor,
+        size: usize,
+        raw: fn([u8; BYTES]) -> T,
+    ) -> Parsed<Vec<f64>> {
+        self.values(tensor, size, &tensor.int32_data, f64::from, |it| raw(it).into())
     }
 
     fn halves(
@@ -166,10 +173,13 @@ impl File {
             let outside = "it lies outside the model's folder";
             let downward = |part| matches!(part, Component::Normal(_) | Component::CurDir);
             require!(Path::new(location).components().all(downward), "{outside}");
-            let folder =
-                self.folder.as_ref().ok_or("bytes have no folder: load the model from its path")?;
-            let path = folder.join(location).canonicalize()?;
-            require!(path.starts_with(folder), "{outside}");
+            let folders = self
+                .folders
+                .as_ref()
+                .ok_or("bytes have no folder: load the model from its path")?;
+            let [beside_link, beside_target] = folders.each_ref().map(|it| it.join(location));
+            let path = beside_link.canonicalize().or_else(|_| beside_target.canonicalize())?;
+            require!(folders.iter().any(|folder| path.starts_with(folder)), "{outside}");
             require!(path.is_file(), "it is not a file");
             let offset: u64 = entry("offset").map_or(Ok(0), str::parse)?;
             let stated = entry("length").map_or(Ok(length), str::parse)?;

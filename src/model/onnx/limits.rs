@@ -14,11 +14,10 @@ pub const OPSETS: RangeInclusive<i64> = 6..=29;
 /// Protobuf's own limit.
 pub const LARGEST_FILE: u64 = i32::MAX as u64;
 pub const MOST_NODES: usize = 1 << 16;
-pub const MOST_LAYERS: usize = 1 << 12;
 pub const LARGEST_IMAGE: usize = 1 << 24;
 /// The remedy for every limit on a graph.
 pub const EXPORT_LESS: &str = "export a smaller model, with its constants folded";
-const MOST_AXES: usize = 8;
+const MOST_AXES: usize = 12;
 const MOST_FIELDS: usize = 1 << 21;
 const MOST_WEIGHTS: usize = 1 << 29;
 /// An import may compute this many values, and more for each that the file stores.

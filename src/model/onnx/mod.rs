@@ -1,8 +1,8 @@
 //! Reading and writing ONNX classifiers.
 //!
-//! An import runs the graph once, node by node. Constants are computed on the host. A value that
-//! depends on the image is a [`Flow`](value::Flow): a tensor of the layers drafted so far, with the
-//! order in which the graph sees it. So reshaping and transposing usually cost no layer.
+//! An import runs the file's nodes once. Each [operator](operators) is made of the graph's
+//! [operations], which are computed at once on constants, and become nodes where they depend on the
+//! image.
 
 /// Refuses the file unless the condition holds.
 macro_rules! require {
@@ -14,32 +14,31 @@ macro_rules! require {
     };
 }
 
-mod constants;
-mod drafts;
+mod builder;
+mod classifier;
 mod export;
 mod file;
-mod flows;
-mod graph;
+mod import;
 mod input;
-mod layers;
 mod limits;
 mod metadata;
-mod moves;
 mod node;
+mod obstacles;
+mod operations;
+mod operators;
 mod output;
 mod proto;
+mod shapes;
 mod tail;
-mod value;
-mod windows;
+mod tensor;
 
 pub(super) use export::export;
 pub(super) use file::File;
 pub use file::is_export;
 
-use super::kind::Kind;
-use super::windows::Pool;
 use super::{Model, OnnxOptions};
 use crate::container::Parsed;
+use crate::graph::Op;
 use crate::{Layout, Shape};
 
 /// The model for images of this shape.
@@ -84,7 +83,7 @@ fn lower(
         if best.as_ref().is_some_and(|(least, _)| *least < (false, oddness)) {
             continue;
         }
-        match graph::lower(file, &reading, output) {
+        match classifier::read(file, &reading, output) {
             Ok(model) => {
                 let strain = (!sees_image_as_it_is(&model), oddness);
                 tied = best.as_ref().is_some_and(|(least, _)| *least == strain);
@@ -103,17 +102,20 @@ fn lower(
 
 /// Whether a window slides over the image before anything has had to move its values.
 fn sees_image_as_it_is(model: &Model) -> bool {
-    let verdict = |kind: &Kind| match kind {
-        Kind::Conv { .. } | Kind::MaxPool(_) | Kind::AveragePool(Pool { kernel: Some(_), .. }) => {
-            Some(true)
-        }
-        Kind::Gather { .. } | Kind::Dense { .. } | Kind::AveragePool(_) => Some(false),
+    let verdict = |op: &Op| match op {
+        Op::Convolve(it) => Some(it.window.taps() > 1 || it.input == model.architecture().input()),
+        Op::MaxPool(_) | Op::AveragePool(_) => Some(true),
+        Op::Pick(_) | Op::Reduce(..) | Op::MatMul(_) => Some(false),
         _ => None,
     };
-    model.architecture().description().layers.iter().find_map(|it| verdict(&it.kind)) == Some(true)
+    model.architecture().graph().nodes().find_map(|(_, node)| verdict(&node.op)) == Some(true)
 }
 
-/// A name from the file, made fit for a one-line message.
+/// A name from the file, made fit for one line of a terminal.
+fn printable(name: &str) -> String {
+    name.chars().take(200).flat_map(char::escape_debug).collect()
+}
+
 fn quoted(name: &str) -> String {
-    format!("'{}'", name.chars().take(200).flat_map(char::escape_debug).collect::<String>())
+    format!("'{}'", printable(name))
 }

@@ -7,6 +7,9 @@ use prost::bytes::Bytes;
 pub mod element {
     pub const FLOAT: i32 = 1;
     pub const UINT8: i32 = 2;
+    pub const INT8: i32 = 3;
+    pub const UINT16: i32 = 4;
+    pub const INT16: i32 = 5;
     pub const INT32: i32 = 6;
     pub const INT64: i32 = 7;
     pub const BOOL: i32 = 9;
@@ -14,6 +17,19 @@ pub mod element {
     pub const DOUBLE: i32 = 11;
     pub const BFLOAT16: i32 = 16;
     pub const FLOATING: [i32; 4] = [FLOAT, FLOAT16, DOUBLE, BFLOAT16];
+
+    /// The least and the most of a type of whole numbers.
+    pub fn range(element: i32) -> Option<[f32; 2]> {
+        Some(match element {
+            UINT8 => [u8::MIN.into(), u8::MAX.into()],
+            INT8 => [i8::MIN.into(), i8::MAX.into()],
+            UINT16 => [u16::MIN.into(), u16::MAX.into()],
+            INT16 => [i16::MIN.into(), i16::MAX.into()],
+            INT32 => [i32::MIN as f32, i32::MAX as f32],
+            INT64 => [i64::MIN as f32, i64::MAX as f32],
+            _ => return None,
+        })
+    }
 
     pub fn name(element: i32) -> String {
         let names = "undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 \
@@ -41,8 +57,10 @@ pub struct Nesting(pub &'static [(u32, Nesting)]);
 
 const VALUE: Nesting = Nesting(&[(2, Nesting(&[(1, Nesting(&[(2, Nesting(&[]))]))]))]);
 const NODE: Nesting = Nesting(&[(5, Nesting(&[(5, Nesting(&[]))]))]);
-pub const MODEL: Nesting =
-    Nesting(&[(7, Nesting(&[(1, NODE), (5, Nesting(&[])), (11, VALUE), (12, VALUE)]))]);
+pub const MODEL: Nesting = Nesting(&[(
+    7,
+    Nesting(&[(1, NODE), (5, Nesting(&[])), (11, VALUE), (12, VALUE), (13, VALUE)]),
+)]);
 
 #[derive(Message)]
 pub struct Model {
@@ -80,6 +98,8 @@ pub struct Graph {
     pub input: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfo>,
+    #[prost(message, repeated, tag = "13")]
+    pub value_info: Vec<ValueInfo>,
 }
 
 #[derive(Message)]

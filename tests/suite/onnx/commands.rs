@@ -4,7 +4,7 @@ use gibbon::Shape;
 use gibbon::data::Split;
 use gibbon::model::{Architecture, Description, Method, Training};
 use gibbon::train::train;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cli::Shell;
 use crate::support::{Outcome, assert_close, fixture, kernels};
@@ -57,13 +57,29 @@ fn a_detector_holds_its_imported_model_and_its_epsilon() -> Outcome {
 }
 
 #[test]
+fn inspect_describes_a_model_with_no_adapter_or_lists_every_obstacle() -> Outcome {
+    let shell = Shell::with_fixtures("onnx")?;
+    let report = shell.json("inspect cntk.onnx --adapter none-of-this-name")?;
+    let layers = report["layers"].as_array().ok_or("no layers")?;
+    let pool = layers.iter().find(|it| it["operations"] == json!(["max-pool"])).ok_or("no pool")?;
+    assert_eq!(pool["output"], json!([2, 2, 2]));
+    // A 4×4 convolution to two channels of 7×7, and a dense layer from 8 to 3.
+    assert_eq!(report["parameters"], 2 * 17 + 3 * 9);
+    assert_eq!(report["flops"], 2 * (98 * 16 + 24));
+    assert!(report["attack_bytes"].as_u64() > report["inference_bytes"].as_u64());
+    assert!(shell.text("inspect any-size.onnx --shape 3x9x9")?.contains("then LogSoftmax"));
+    shell.assert_fails("inspect refuse-several.onnx", 1, "not supported; Det node 'n2'");
+    Ok(())
+}
+
+#[test]
 fn bad_input_is_refused() -> Outcome {
     let shell = Shell::with_model()?;
     for name in ["refuse-operator.onnx", "flat-colour.onnx", "cntk.onnx"] {
         std::fs::copy(fixture("onnx").join(name), shell.path(name))?;
     }
     for (words, status, cause) in [
-        ("predict refuse-operator.onnx --data sample", 1, "Erf node 'n0'"),
+        ("predict refuse-operator.onnx --data sample", 1, "Hardmax node 'n0'"),
         ("predict flat-colour.onnx --data sample", 1, "[n, 12] cannot take 1×28×28 images"),
         ("predict cntk.onnx --data sample", 1, "1×7×7"),
         ("predict model --data sample --std 0", 2, "std above 0"),

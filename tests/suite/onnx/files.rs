@@ -51,6 +51,28 @@ fn a_side_file_stays_inside_the_models_folder() -> Outcome {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_model_loads_from_a_download_cache_made_of_links() -> Outcome {
+    let root = tempfile::tempdir()?;
+    let [blobs, snapshot] = ["blobs", "snapshots/main"].map(|name| root.path().join(name));
+    [&blobs, &snapshot].into_iter().try_for_each(fs::create_dir_all)?;
+    for (name, hash) in [("side-file.onnx", "0a1b"), ("side-file.weights", "2c3d")] {
+        fs::copy(fixture("onnx").join(name), blobs.join(hash))?;
+        std::os::unix::fs::symlink(format!("../../blobs/{hash}"), snapshot.join(name))?;
+    }
+    let expected = Model::load(fixture("onnx/side-file.onnx"))?;
+    assert!(Model::load(snapshot.join("side-file.onnx"))? == expected);
+    // A link to the model alone finds the side file beside its target.
+    std::os::unix::fs::symlink(fixture("onnx/side-file.onnx"), root.path().join("model.onnx"))?;
+    assert!(Model::load(root.path().join("model.onnx"))? == expected);
+
+    fs::rename(blobs.join("2c3d"), root.path().join("elsewhere"))?;
+    std::os::unix::fs::symlink("../elsewhere", blobs.join("2c3d"))?;
+    assert_refused(Model::load(snapshot.join("side-file.onnx")), "outside the model's folder");
+    Ok(())
+}
+
+#[test]
 fn a_file_that_is_not_a_model_is_refused() -> Outcome {
     let folder = tempfile::tempdir()?;
     let good = fs::read(fixture("onnx/tf2onnx.onnx"))?;

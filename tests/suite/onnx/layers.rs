@@ -2,6 +2,7 @@
 
 use gibbon::Shape;
 use gibbon::model::{Architecture, Description, Method, Model, Training};
+use gibbon::network::Network;
 use gibbon::reference::{Net, widen};
 use gibbon::train::train;
 
@@ -22,7 +23,10 @@ fn they_match_the_reference_and_survive_both_kinds_of_file() -> Outcome {
     model.save(&own)?;
     model.export(&exported)?;
     assert!(Model::load(&own)? == model);
-    for found in [run(&kernels(), &model, &images)?, reference(&Model::load(&exported)?, &images)] {
+    for found in [
+        run(&Network::new(&kernels(), &model)?, &images)?,
+        reference(&Model::load(&exported)?, &images),
+    ] {
         assert_close(&found[0], &expected[0], 1e-5);
         assert_close(&found[1], &expected[1], 1e-5);
     }

@@ -5,4 +5,5 @@ mod cases;
 mod commands;
 mod files;
 mod fuzz;
+mod gradients;
 mod layers;

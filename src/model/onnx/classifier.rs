@@ -1,0 +1,120 @@
+//! Making a model of a graph that has been run.
+
+use super::builder::Builder;
+use super::import::Importer;
+use super::input::Reading;
+use super::tensor::Tensor;
+use super::{File, quoted};
+use crate::container::Parsed;
+use crate::graph::{Expr, Graph, Op, Port, Strided};
+use crate::model::import::Import;
+use crate::model::tail::{SECOND_ONLY, Step};
+use crate::model::{Architecture, Model, Normalization};
+
+/// The model whose scores are `output`.
+pub fn read(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
+    let mut importer = Importer::run(file, reading, output)?;
+    let scores = importer.tensor(output)?;
+    require!(!scores.is_constant(), "the output {} doesn't depend on the image", quoted(output));
+    let batch = file.input.batch;
+    let mut classes = scores.size() / batch;
+    require!(
+        classes == 1 || scores.dims[usize::from(batch > 1)..].contains(&classes),
+        "the output {} is {:?}, but a classifier gives one row of scores for each image",
+        quoted(output),
+        scores.dims
+    );
+    // Before the search for the logits adds nodes of its own.
+    let own = normalization(&importer.builder, reading.shape.channels);
+    let normalization = own.or(file.input.bytes.then(|| Normalization::uniform(0.0, 1.0 / 255.0)));
+
+    let (logits, mut tail) = importer.logits(output)?;
+    let builder = &mut importer.builder;
+    let mut logits = logits.reshaped(&[batch, classes])?;
+    builder.layer = "logits".into();
+    if classes == 1 {
+        require!(!tail.has_softmax(), "a softmax over one score is always 1");
+        // The softmax of (0, z) is (1 − sigmoid(z), sigmoid(z)), so one score makes two classes.
+        let zeros = builder.expanded(&Tensor::scalar(0.0), &logits.dims)?;
+        logits = builder.concatenate(&[&zeros, &logits], 1)?;
+        classes = 2;
+        tail.0.insert(0, Step::new(SECOND_ONLY, &[]));
+    }
+    let data = builder.arranged(&logits, &Strided::whole(logits.size()))?;
+    let value = builder.value(&data)?;
+    let Builder { graph, mut blocks, .. } = importer.builder;
+    let (fragment, kept) = graph.into_fragment(value);
+    let architecture = Architecture::imported(fragment, reading.shape, classes)?;
+    check_gradient(architecture.graph())?;
+    let blocks = kept.into_iter().map(|block| std::mem::take(&mut blocks[block])).collect();
+    let import = Some(Import { tail, normalization, budget: None });
+    Ok(Model { import, ..Model::new(architecture, blocks)? })
+}
+
+/// Refuses a graph that no attack could follow back to the image.
+fn check_gradient(graph: &Graph) -> Parsed<()> {
+    let mut reaches_image = vec![false; graph.nodes().len()];
+    let mut blocker = "";
+    for (value, node) in graph.nodes() {
+        let passes = |place| match &node.op {
+            Op::Map(expr) => expr.gradient(place, Expr::X).is_some(),
+            _ => true,
+        };
+        let mut varying =
+            (0..node.inputs.len()).filter(|&it| reaches_image[node.inputs[it].index()]);
+        if varying.clone().next().is_some() && !varying.clone().any(passes) {
+            blocker = &node.layer;
+        }
+        reaches_image[value.index()] =
+            varying.any(passes) || matches!(node.op, Op::Input(Port::Images, _));
+    }
+    let has_gradient = reaches_image[graph.outputs()[&Port::Logits].index()];
+    require!(has_gradient, "the scores have no gradient, since the node '{blocker}' only compares");
+    Ok(())
+}
+
+/// What the graph does to pixels, if it opens by normalising values in [0, 1]. A graph that opens by
+/// dividing by 255 expects other values, and so doesn't count.
+fn normalization(builder: &Builder, channels: usize) -> Option<Normalization> {
+    let end = builder.first_batch_norm.unwrap_or(usize::MAX);
+    let [zeros, ones] = opening_line(&builder.graph, end, channels)?;
+    let deviations: Vec<_> =
+        ones.iter().zip(&zeros).map(|(one, zero)| (one - zero).recip()).collect();
+    let means =
+        zeros.iter().zip(&deviations).map(|(zero, deviation)| 0.0 - zero * deviation).collect();
+    // The graph's constants were rounded on the way, so this gives them back as they were typed.
+    let [mean, std] = [means, deviations].map(|list: Vec<f64>| {
+        let mut list: Vec<_> = list.iter().map(|it| ((it * 1e6).round() / 1e6) as f32).collect();
+        list.truncate(if list.iter().all(|&it| it == list[0]) { 1 } else { channels });
+        list
+    });
+    let for_unit_range =
+        mean.iter().all(|it| it.abs() <= 1.0) && std.iter().all(|&it| it > 0.0 && it <= 1.0);
+    Some(Normalization { mean, std })
+        .filter(|it| for_unit_range && !it.is_like(&Normalization::uniform(0.0, 1.0)))
+}
+
+/// What the linear maps that open a graph, before its node `end`, make of a black pixel and a white one.
+fn opening_line(graph: &Graph, end: usize, channels: usize) -> Option<[Vec<f64>; 2]> {
+    let mut pixels = [0.0, 1.0].map(|value| vec![value; channels]);
+    let mut last = graph.nodes().next()?.0;
+    for (value, node) in graph.nodes().take(end).filter(|(_, node)| node.is_computed()) {
+        let constant = |&input| match &graph[input].op {
+            op @ Op::Constant(values) if channels.is_multiple_of(values.len()) => {
+                Some(op.compute(&[], 0, None))
+            }
+            _ => None,
+        };
+        let is_linear =
+            matches!(&node.op, Op::Map(expr) if expr.is_linear()) && node.inputs[0] == last;
+        let constants: Option<Vec<_>> = node.inputs[1..].iter().map(constant).collect();
+        let Some(constants) = constants.filter(|_| is_linear) else { break };
+        pixels = pixels.map(|pixel| {
+            let inputs: Vec<_> =
+                std::iter::once(&pixel).chain(&constants).map(Vec::as_slice).collect();
+            node.op.compute(&inputs, channels, None)
+        });
+        last = value;
+    }
+    Some(pixels)
+}
