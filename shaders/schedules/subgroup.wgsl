@@ -81,8 +81,9 @@ fn main({{ builtins }}) {
 {% endfor %}
     );
     // If lavapipe unrolls it, the loop above can take half as long again. So after a long sum its bound
-    // is one that the compiler can't work out.
-    let count = BLOCKS_DOWN * BLOCKS_ACROSS * select(1u, min(uniforms.splits, 1u), depth(1u) > 64u);
+    // takes a zero that the compiler can't work out. A uniform would not do: lavapipe would then
+    // compile the shader anew for each dispatch, with that uniform's value.
+    let count = BLOCKS_DOWN * BLOCKS_ACROSS + select(0u, workgroup.z >> 30u, depth(1u) > 256u);
     for (var block = 0u; block < count; block++) {
         store(tile, 4u * (lane + block / BLOCKS_ACROSS * {{ lanes }}u), block % BLOCKS_ACROSS * 4u, blocks[block]);
     }
