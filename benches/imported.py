@@ -32,11 +32,12 @@ def lenet() -> nn.Sequential:
 
 # A network, its images' shape, the batches for inference and for PGD on a CPU, and PGD's steps.
 SMALL = {"lenet": (lenet, (1, 28, 28), 1000, 200, 40), "resnet-18": (resnet18, (3, 32, 32), 32, 16, 10)}
-FAMILY_WORK = (8, 4, 5)
+FAMILY_BATCHES = (8, 4)
 
 
 def prepare(name: str, folder: Path) -> tuple[nn.Module, Path, tuple[int, ...]]:
     """A small network or a family's first member, its file, and the shape of its images."""
+    network: nn.Module
     if name in SMALL:
         network, shape, path = SMALL[name][0]().eval().requires_grad_(False), SMALL[name][1], folder / f"{name}.onnx"
         export(network, torch.zeros(1, *shape), path, new=True, opset=18, any_batch=False)
@@ -61,13 +62,14 @@ def compare(name: str, options: argparse.Namespace, device: str, folder: Path) -
     def gibbon(*words: object) -> Any:  # noqa: ANN401
         return json.loads(subprocess.check_output([options.gibbon, *map(str, words), "--json"]))
 
-    batch, attacked, steps = SMALL[name][2:] if name in SMALL else FAMILY_WORK
+    batch, attacked, steps = SMALL[name][2:] if name in SMALL else (*FAMILY_BATCHES, options.steps)
     batch, attacked = (size * (1 if device == "cpu" else 16) for size in (batch, attacked))
     (network, model, shape), data = prepare(name, options.keep or folder), folder / "data.npz"
     pixels = torch.randint(256, (5 * batch, *shape), dtype=torch.uint8)
     images = (pixels[:batch] / 255).to(device)
-    labels = network.to(device)(images).argmax(1)
-    np.savez(data, images=pixels.numpy(), labels=np.resize(labels.cpu().numpy(), len(pixels)))
+    # With labels that the network gets wrong, gibbon would spend its time on trying other set-ups.
+    labels = torch.cat([network.to(device)(part.to(device) / 255).argmax(1) for part in torch.split(pixels, batch)])
+    np.savez(data, images=pixels.numpy(), labels=labels.cpu().numpy())
 
     # Five batches against one, so that start-up cancels. The best of each leaves out compiling.
     predict = [options.gibbon, "predict", str(model), "--data", str(data), "--batch-size", str(batch), "--limit"]
@@ -95,6 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("networks", nargs="*", help=f"any of {', '.join(SMALL)}; by default, both or --families")
     parser.add_argument("--families", nargs="*", choices=FAMILIES, help="time a member of these, or of all")
+    parser.add_argument("--steps", type=int, default=5, help="PGD's steps on a family")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the exports between runs")
     parser.add_argument("--gibbon", default="target/release/gibbon", help="the binary")
     parser.add_argument("--floor", type=float, default=0.12, help="fail if a ratio is below this")
