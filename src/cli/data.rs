@@ -21,7 +21,7 @@ const LISTED_CLASSES: usize = 12;
 
 #[derive(Args, Clone)]
 pub struct Data {
-    /// mnist or fashion-mnist (downloaded once), sample (built in), an NPZ, NPY, CSV or picture
+    /// mnist, fashion-mnist or cifar-10 (downloaded once), sample (built in), an NPZ, NPY, CSV or picture
     /// file, or a folder of pictures, IDX files or CIFAR-10 batches
     #[arg(long, value_name = "SOURCE", default_value = "mnist")]
     pub data: PathBuf,

@@ -13,12 +13,20 @@ use crate::{Error, Result, Shape};
 const SHAPE: Shape = Shape::new(3, 32, 32);
 const RECORD: usize = 1 + SHAPE.size();
 const CLASSES: u8 = 10;
+const CLASS_LIST: &str = "batches.meta.txt";
 
 fn batches(folder: &Path, split: Split) -> Vec<PathBuf> {
     match split {
         Split::Train => (1..=5).map(|it| folder.join(format!("data_batch_{it}.bin"))).collect(),
         Split::Test => vec![folder.join("test_batch.bin")],
     }
+}
+
+/// The files that a whole copy has.
+#[cfg(feature = "download")]
+pub(super) fn all_files(folder: &Path) -> Vec<PathBuf> {
+    [batches(folder, Split::Train), batches(folder, Split::Test), vec![folder.join(CLASS_LIST)]]
+        .concat()
 }
 
 /// The folder at or under `root` that holds any of the batches.
@@ -39,7 +47,7 @@ pub(super) fn read_folder(folder: &Path, split: Split) -> Result<Found> {
     if present.len() < usual.len() {
         found.notes.push(format!("only {} of the {} batches", present.len(), usual.len()));
     }
-    let names = folder.join("batches.meta.txt");
+    let names = folder.join(CLASS_LIST);
     found.class_list = names.is_file().then(|| label_file::class_list(&names)).transpose()?;
     Ok(found)
 }

@@ -1,20 +1,20 @@
 //! Fetching a data set once, from the first mirror that has the right bytes.
 
-use std::error::Error as StdError;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::limits::Unpacked;
-use super::{Split, idx};
+use super::{Split, cifar, idx};
+use crate::container::Parsed;
 use crate::error::one_line;
 use crate::{Error, Observer, Progress, Result, file};
 
 /// No file is larger than this, packed or unpacked.
-const LARGEST_FILE: u64 = 64 << 20;
+const LARGEST_FILE: u64 = 256 << 20;
 
 /// A data set in IDX files on the web.
 #[derive(Clone, Debug)]
@@ -73,37 +73,100 @@ impl Remote {
             }
             let path = folder.join(format!("{name}.gz"));
             file::create_folder(folder).and_then(|()| file::check_writable(&path))?;
-            let bytes = self.first_good_copy(name, checksum, observer).map_err(|failures| {
-                Error::Download(format!(
-                    "no mirror delivered {name}.gz ({failures}). Put {}.gz and {}.gz in {}, \
+            let packed = format!("{name}.gz");
+            let is_right = |bytes: &[u8]| Ok(sha256(&unpacked(bytes)?) == *checksum);
+            let bytes = first_good_copy(&self.mirrors, &packed, is_right, observer).map_err(
+                |failures| {
+                    Error::Download(format!(
+                        "no mirror delivered {name}.gz ({failures}). Put {}.gz and {}.gz in {}, \
                      or give their folder as the data",
-                    names[0],
-                    names[1],
-                    folder.display()
-                ))
-            })?;
+                        names[0],
+                        names[1],
+                        folder.display()
+                    ))
+                },
+            )?;
             file::write(&path, &bytes)?;
         }
         Ok(())
     }
+}
 
-    fn first_good_copy(
-        &self,
-        name: &str,
-        checksum: &str,
-        observer: Observer,
-    ) -> Result<Vec<u8>, String> {
-        let mut failures = Vec::new();
-        for mirror in &self.mirrors {
-            let url = format!("{}/{name}.gz", mirror.trim_end_matches('/'));
-            observer(Progress::Downloading { url: &url });
-            match get(&url, checksum) {
-                Ok(bytes) => return Ok(bytes),
-                Err(cause) => failures.push(format!("{mirror}: {}", one_line(cause))),
-            }
+/// CIFAR-10's binary files, in one archive on the web.
+#[derive(Clone, Debug)]
+pub struct Cifar {
+    /// The folders that hold the archive, in the order they are tried.
+    pub mirrors: Vec<String>,
+    /// The archive's SHA-256.
+    pub checksum: String,
+}
+
+impl Cifar {
+    const ARCHIVE: &str = "cifar-10-binary.tar.gz";
+
+    /// Its author's archive. `GIBBON_CIFAR_10_MIRRORS`, a list with commas, replaces that site.
+    pub fn public() -> Self {
+        Self {
+            mirrors: mirrors("GIBBON_CIFAR_10_MIRRORS", "https://www.cs.toronto.edu/~kriz"),
+            checksum: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd".into(),
         }
-        Err(failures.join("; "))
     }
+
+    /// Puts the batches and the names of the classes in `folder`, unless all are there. Returns the
+    /// folder that holds them.
+    pub fn fetch(&self, folder: &Path, observer: Observer) -> Result<PathBuf> {
+        let is_whole = |folder: &PathBuf| cifar::all_files(folder).iter().all(|it| it.is_file());
+        if let Some(folder) = cifar::locate(folder).filter(is_whole) {
+            return Ok(folder);
+        }
+        let wanted = cifar::all_files(folder);
+        file::create_folder(folder).and_then(|()| file::check_writable(&wanted[0]))?;
+        let is_right = |bytes: &[u8]| Ok(sha256(bytes) == self.checksum);
+        let failed = |cause| {
+            Error::Download(format!(
+                "no mirror delivered {} ({cause}). Unpack it in {}, or give its folder as the data",
+                Self::ARCHIVE,
+                folder.display()
+            ))
+        };
+        let bytes =
+            first_good_copy(&self.mirrors, Self::ARCHIVE, is_right, observer).map_err(failed)?;
+        // Only the known names are written, whatever paths the archive holds.
+        let unpack = || -> Parsed<()> {
+            for entry in tar::Archive::new(Unpacked::new(&bytes[..])?).entries()? {
+                let mut entry = entry?;
+                let name = entry.path()?.file_name().map(ToOwned::to_owned);
+                if let Some(path) = wanted.iter().find(|it| it.file_name() == name.as_deref()) {
+                    let mut content = Vec::new();
+                    entry.read_to_end(&mut content)?;
+                    file::write(path, &content)?;
+                }
+            }
+            Ok(())
+        };
+        unpack().map_err(|cause| Error::file(folder, cause))?;
+        Ok(folder.to_owned())
+    }
+}
+
+/// The file `name` from the first mirror whose copy `is_right`, or else what went wrong with each.
+fn first_good_copy(
+    mirrors: &[String],
+    name: &str,
+    is_right: impl Fn(&[u8]) -> Parsed<bool>,
+    observer: Observer,
+) -> Result<Vec<u8>, String> {
+    let mut failures = Vec::new();
+    for mirror in mirrors {
+        let url = format!("{}/{name}", mirror.trim_end_matches('/'));
+        observer(Progress::Downloading { url: &url });
+        match get(&url).and_then(|bytes| Ok((is_right(&bytes)?, bytes))) {
+            Ok((true, bytes)) => return Ok(bytes),
+            Ok((false, _)) => failures.push(format!("{mirror}: the checksum is wrong")),
+            Err(cause) => failures.push(format!("{mirror}: {}", one_line(cause))),
+        }
+    }
+    Err(failures.join("; "))
 }
 
 fn mirrors(variable: &str, public: &str) -> Vec<String> {
@@ -111,7 +174,7 @@ fn mirrors(variable: &str, public: &str) -> Vec<String> {
     list.split(',').map(|mirror| mirror.trim().to_owned()).collect()
 }
 
-fn get(url: &str, checksum: &str) -> Result<Vec<u8>, Box<dyn StdError>> {
+fn get(url: &str) -> Parsed<Vec<u8>> {
     // Behind a company's proxy, only the system knows the certificate that signs everything.
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     let agent = ureq::Agent::config_builder()
@@ -119,15 +182,18 @@ fn get(url: &str, checksum: &str) -> Result<Vec<u8>, Box<dyn StdError>> {
         .timeout_resolve(Some(Duration::from_secs(15)))
         .timeout_connect(Some(Duration::from_secs(15)))
         .timeout_recv_response(Some(Duration::from_secs(30)))
-        .timeout_recv_body(Some(Duration::from_secs(600)))
+        .timeout_recv_body(Some(Duration::from_secs(1800)))
         .build()
         .new_agent();
-    let bytes =
-        agent.get(url).call()?.body_mut().with_config().limit(LARGEST_FILE).read_to_vec()?;
+    Ok(agent.get(url).call()?.body_mut().with_config().limit(LARGEST_FILE).read_to_vec()?)
+}
+
+fn unpacked(bytes: &[u8]) -> Parsed<Vec<u8>> {
     let mut content = Vec::new();
-    Unpacked::new(&bytes[..])?.take(LARGEST_FILE).read_to_end(&mut content)?;
-    if hex::encode(Sha256::digest(&content)) != checksum {
-        return Err("the checksum is wrong".into());
-    }
-    Ok(bytes)
+    Unpacked::new(bytes)?.take(LARGEST_FILE).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
 }

@@ -32,6 +32,8 @@ impl Kind {
         match path.to_str() {
             Some("sample") => Self::Sample,
             Some("mnist" | "fashion-mnist") => Self::Download,
+            // Users already have folders of this name.
+            Some("cifar-10") if !path.exists() => Self::Download,
             _ if path.is_dir() => (idx::locate(path).map(Self::Idx))
                 .or_else(|| cifar::locate(path).map(Self::CifarFolder))
                 .unwrap_or(Self::Pictures),
@@ -71,7 +73,7 @@ pub fn is_picture_folder(source: &Path) -> bool {
 }
 
 impl Dataset {
-    /// Opens `mnist` or `fashion-mnist` (downloaded once), `sample`, an NPZ, NPY, CSV or picture
+    /// Opens `mnist`, `fashion-mnist` or `cifar-10` (downloaded once), `sample`, an NPZ, NPY, CSV or picture
     /// file, or a folder of pictures, IDX files or CIFAR-10 batches.
     pub fn open(source: impl AsRef<Path>, split: Split, observer: Observer) -> Result<Self> {
         Self::open_with(source, split, &Options::default(), observer)
@@ -124,7 +126,7 @@ fn read(
     let named = |found: Parsed<Found>| found.map_err(|cause| Error::file(path, cause));
     match Kind::of(path) {
         Kind::Sample => named(idx::sample(split)),
-        Kind::Download => idx::read(&downloaded(path, split, observer)?, split),
+        Kind::Download => download(path, split, observer),
         Kind::Idx(folder) => idx::read(&folder, split),
         Kind::CifarFolder(folder) => cifar::read_folder(&folder, split),
         Kind::Pictures => folder::read(path, split, options, observer),
@@ -132,7 +134,8 @@ fn read(
         _ if !path.is_file() => {
             let kind =
                 path.metadata().map_or_else(|cause| cause.kind(), |_| ErrorKind::InvalidInput);
-            let cause = "not mnist, fashion-mnist, sample or a readable path to a file or folder";
+            let cause =
+                "not mnist, fashion-mnist, cifar-10, sample or a readable path to a file or folder";
             Err(Error::io(path, kind, cause))
         }
         Kind::Picture => pictures::read_all(&[path.to_owned()], options, observer),
@@ -146,15 +149,21 @@ fn read(
 }
 
 #[cfg(feature = "download")]
-fn downloaded(name: &Path, split: Split, observer: Observer) -> Result<PathBuf> {
-    use super::download::Remote;
-    let remote = if name == Path::new("mnist") { Remote::mnist() } else { Remote::fashion_mnist() };
+fn download(name: &Path, split: Split, observer: Observer) -> Result<Found> {
+    use super::download::{Cifar, Remote};
     let folder = crate::file::cache()?.join(name);
-    remote.fetch(split, &folder, observer).map(|()| folder)
+    let remote = match name.to_str() {
+        Some("cifar-10") => {
+            return cifar::read_folder(&Cifar::public().fetch(&folder, observer)?, split);
+        }
+        Some("mnist") => Remote::mnist(),
+        _ => Remote::fashion_mnist(),
+    };
+    remote.fetch(split, &folder, observer).and_then(|()| idx::read(&folder, split))
 }
 
 #[cfg(not(feature = "download"))]
-fn downloaded(name: &Path, _: Split, _: Observer) -> Result<PathBuf> {
+fn download(name: &Path, _: Split, _: Observer) -> Result<Found> {
     let name = name.display();
     Err(Error::Download(format!("`{name}` needs the `download` feature; give a folder instead")))
 }

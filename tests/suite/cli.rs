@@ -48,6 +48,7 @@ impl Shell {
         command
             .env("GIBBON_MNIST_MIRRORS", "")
             .env("GIBBON_FASHION_MNIST_MIRRORS", "")
+            .env("GIBBON_CIFAR_10_MIRRORS", "")
             .env_remove("GIBBON_ADAPTER");
         command
     }

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
-use gibbon::data::download::Remote;
+use gibbon::data::download::{Cifar, Remote};
 use gibbon::data::{Dataset, Split};
 use sha2::{Digest, Sha256};
 
@@ -13,7 +13,28 @@ use crate::support::{Outcome, assert_refused, in_repository};
 
 const FILES: [&str; 2] = ["t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz"];
 
+const ARCHIVE: &str = "cifar-10-binary.tar.gz";
+
+/// An archive that is laid out like CIFAR-10's, with one image in each batch.
+fn cifar_archive() -> std::io::Result<Vec<u8>> {
+    let mut archive =
+        tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), Default::default()));
+    let batches = (1..=5).map(|it| (format!("data_batch_{it}.bin"), vec![it; 3073]));
+    let names = ('a'..='j').map(|it| format!("{it}\n")).collect::<String>().into_bytes();
+    let others =
+        [("test_batch.bin", vec![9; 3073]), ("batches.meta.txt", names), ("readme.html", vec![])];
+    for (name, content) in batches.chain(others.map(|(name, it)| (name.into(), it))) {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(content.len() as u64);
+        archive.append_data(&mut header, format!("cifar-10-batches-bin/{name}"), &content[..])?;
+    }
+    archive.into_inner()?.finish()
+}
+
 fn sample_file(name: &str) -> Vec<u8> {
+    if name == ARCHIVE {
+        return cifar_archive().unwrap();
+    }
     std::fs::read(in_repository("data/sample").join(name)).unwrap()
 }
 
@@ -199,5 +220,26 @@ fn use_files_put_in_the_cache(name: &str, mirrors: &str) -> Outcome {
     FILES.iter().try_for_each(|name| std::fs::write(folder.join(name), sample_file(name)))?;
     predict().success();
     assert_eq!(requests.try_iter().count(), 1);
+    Ok(())
+}
+
+#[test]
+fn cifar_comes_once_from_the_first_good_mirror_and_again_if_a_batch_is_missing() -> Outcome {
+    let (address, requests) = serve()?;
+    let shell = Shell::with_model()?;
+    let folder = shell.path("cache/cifar-10");
+    let mirrors = ["gone", "cut", "wrong", "good"].map(|it| format!("{address}/{it}"));
+    let checksum = hex::encode(Sha256::digest(cifar_archive()?));
+    let bad = Cifar { mirrors: mirrors[..3].into(), checksum: checksum.clone() };
+    assert_refused(bad.fetch(&folder, &mut |_| {}), "the checksum is wrong");
+    assert_eq!((requests.try_iter().count(), folder.read_dir()?.count()), (3, 0));
+
+    let remote = Cifar { mirrors: mirrors.into(), checksum };
+    let fetch = || remote.fetch(&folder, &mut |_| {}).map(|_| requests.try_iter().count());
+    assert_eq!([fetch()?, fetch()?], [4, 0]);
+    std::fs::remove_file(folder.join("data_batch_3.bin"))?;
+    assert_eq!((fetch()?, folder.read_dir()?.count()), (4, 7));
+    assert_eq!(shell.json("train --data cifar-10 --arch mlp --epochs 1 --out new")?["images"], 5);
+    assert_eq!(Dataset::open(&folder, Split::Test, &mut |_| {})?.labels()?, [9]);
     Ok(())
 }
