@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::gpu::{Buffer, Gpu, Plan};
 use crate::graph::{Expr, Graph, Node, Number, Op, Phase, Pooling, Port, Scope, Strided, Value};
-use crate::kernel::{Batch, Clocks, Epilogue, Kernels, Matrices, Register};
+use crate::kernel::{Batch, Channels, Clocks, Epilogue, Kernels, Matrices, Register};
 use crate::{Error, Result};
 
 /// A graph, with the buffers that its plans have in common.
@@ -60,6 +60,11 @@ impl Lowering {
 
     pub fn graph(&self) -> &Arc<Graph> {
         &self.graph
+    }
+
+    /// The virtual buffer in which the forward pass leaves a value.
+    pub fn buffer(&self, value: Value) -> Option<&Buffer> {
+        self.buffers.get(&value)
     }
 
     pub fn plan(&self, request: &Request) -> Result<Plan> {
@@ -166,7 +171,20 @@ impl Planner<'_> {
                 let inputs = (0..node.inputs.len()).map(input).collect::<Result<Vec<_>>>()?;
                 kernels.reduce(*reduction, rows, batch, &inputs, &epilogue)
             }
-            Op::Map(_) | Op::Pick(_) | Op::Place(_) => {
+            &Op::Channelwise(operation, channels) => {
+                let size = self.graph[node.inputs[0]].result.size();
+                let inputs = (0..node.inputs.len()).map(input).collect::<Result<_>>()?;
+                let work = Channels { operation, channels, size, inputs };
+                match node.result.scope {
+                    Scope::Model => kernels.sum_channels(&work, batch, self.buffer(nodes[0])?),
+                    _ => kernels.map_channels(&work, batch, &epilogue),
+                }
+            }
+            // Parameters that several layers share have a sum of gradients.
+            Op::Map(_) if node.result.scope == Scope::Model => {
+                kernels.map_loads(node.result.size(), Batch::new(batch.models(), 1), &epilogue)
+            }
+            Op::Map(_) | Op::Broadcast(_) | Op::Pick(_) | Op::Place(_) => {
                 kernels.map_loads(node.result.size(), batch, &epilogue)
             }
             Op::Gather(it) => kernels.gather(it, batch, input(0)?, epilogue),
@@ -190,7 +208,9 @@ impl Planner<'_> {
                     let inputs = self.load(&mut epilogue, &mut registers, node)?;
                     epilogue.apply(expr, &inputs)
                 }
-                Op::Pick(_) | Op::Place(_) => self.load_moved(&mut epilogue, node)?,
+                Op::Broadcast(_) | Op::Pick(_) | Op::Place(_) => {
+                    self.load_moved(&mut epilogue, node)?
+                }
                 Op::Unpool(pooling) if is_fused => {
                     let inputs = self.load(&mut epilogue, &mut registers, node)?;
                     if self.only_winners_are_read(value, pooling) {
@@ -244,10 +264,13 @@ impl Planner<'_> {
         Ok(node.inputs.iter().map(|input| registers[input]).collect())
     }
 
-    /// Loads the result of a pick or a place straight from its input.
+    /// Loads the result of a move straight from its input.
     fn load_moved(&self, epilogue: &mut Epilogue, node: &Node) -> Result<Register> {
         let buffer = self.buffer(node.inputs[0])?;
         Ok(match &node.op {
+            Op::Broadcast(_) => {
+                epilogue.broadcast(buffer, self.graph[node.inputs[0]].result.size())
+            }
             Op::Pick(strided) => epilogue.pick(buffer, strided),
             Op::Place(strided) => epilogue.place(buffer, strided),
             other => unreachable!("{other:?} has no strides"),

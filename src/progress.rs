@@ -26,6 +26,17 @@ pub enum Progress<'a> {
         /// Whether training has collapsed.
         collapsed: bool,
     },
+    /// An epoch of a model that trains alone has ended.
+    EpochEnded {
+        /// The epoch, from 1.
+        epoch: usize,
+        /// The mean of its steps' losses.
+        loss: f64,
+        /// How long its steps took.
+        seconds: f64,
+        /// The accuracy on any held-out images, as they are and under PGD.
+        held_out: Option<[f64; 2]>,
+    },
     /// A sweep is about to start.
     Planned {
         /// The cells in its grid.

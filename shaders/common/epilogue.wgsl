@@ -30,6 +30,8 @@ fn run_epilogue(image: u32, element: u32, r0: Values, r1: Values) {
     let r{{ step.register }} = load_{{ step.buffer }}(image, element);
 {% elif step.kind == "load repeating" %}
     let r{{ step.register }} = {{ step.buffer }}[element % {{ step.period }}u / WIDTH];
+{% elif step.kind == "broadcast" %}
+    let r{{ step.register }} = {{ step.buffer }}[(model * {{ step.period }}u + element % {{ step.period }}u) / WIDTH];
 {% elif step.kind == "store" %}
     store_{{ step.buffer }}(image, element, r{{ step.source }});
 {% elif step.kind == "accumulate" %}

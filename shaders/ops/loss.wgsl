@@ -34,4 +34,14 @@ fn work(image: u32, unused: u32) {
     for (var i = 0u; i < CLASSES; i++) {
         gradient[it.start + i] = scale * log_odds_slope(it, i);
     }
+{% if loss == "cross-entropy" and smooths %}
+    // Label smoothing adds a share of the label's lead over the mean logit.
+    let pull = weight * args.smoothing;
+    var lead = 0.0;
+    for (var i = 0u; i < CLASSES; i++) {
+        lead += it.own - logits[it.start + i];
+        gradient[it.start + i] += pull * (f32(i == it.label) - 1.0 / f32(CLASSES));
+    }
+    losses[slot(image)] += pull * lead / f32(CLASSES);
+{% endif %}
 }

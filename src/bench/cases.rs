@@ -9,7 +9,7 @@ use crate::graph::{
     Rows, Run, Strided, Window,
 };
 use crate::kernel::{Aim, Batch, Kernels, Limits, Loss, Noise, Squeezer, Step, Tiling};
-use crate::model::Norm;
+use crate::model::{Augment, Norm, Optimizer};
 
 const PLAIN: Fusion = Fusion { add: false, pool: false, relu: false, dropout: false };
 const RELU: Fusion = Fusion { relu: true, ..PLAIN };
@@ -125,7 +125,7 @@ pub fn timed() -> Vec<Case> {
     cases.extend(both_ways("relu and dropout", batch, alone(Shape::flat(1024), DROPPED)));
     let steps = [
         ("cross-entropy", Step::Loss { classes: 10, loss: Some(Loss::CrossEntropy) }),
-        ("adam", Step::Adam(hidden.parameter_count())),
+        ("adam", Step::Optimize(Optimizer::Adam, hidden.parameter_count())),
         ("sign noise", Step::Noise { limits, noise: Noise::Signs, numbered: false }),
         ("fgsm step", Step::Ascend { limits, stop: false, descend: false }),
     ];
@@ -141,6 +141,7 @@ pub fn all(kernels: &Kernels) -> Vec<Case> {
         depthwise(),
         matmuls(),
         reductions(),
+        batch_norms(),
         strides(),
         limits(),
         losses(),
@@ -271,6 +272,26 @@ fn reductions() -> Vec<Case> {
 }
 
 /// Each move by itself, or in the loads of the map that reads it.
+fn batch_norms() -> Vec<Case> {
+    let shapes = [
+        ("", Shape::new(8, 9, 7), Fusion { add: true, ..RELU }),
+        ("odd ", Shape::new(3, 5, 4), PLAIN),
+        ("flat ", Shape::flat(260), PLAIN),
+        ("large ", Shape::new(4, 70, 60), PLAIN),
+    ];
+    let mut cases = Vec::new();
+    for (kind, shape, fusion) in shapes {
+        for (mode, in_training) in [("in training", true), ("with running statistics", false)] {
+            let trials = [Layer::batch_norm, Layer::batch_norm_gradients]
+                .map(|layer| Trial::Layer(layer(shape, in_training, fusion)));
+            cases.extend(both_ways(&format!("{kind}batch norm {mode}"), AWKWARD, trials));
+        }
+        let scale = Trial::Layer(Layer::scale_of_channels(shape));
+        cases.push(case(format!("{kind}learnt scale and its gradient"), AWKWARD, scale));
+    }
+    cases
+}
+
 fn strides() -> Vec<Case> {
     let runs = |offset, runs: &[(usize, usize)]| {
         Strided::new(240, offset, runs.iter().map(|&(length, stride)| Run { length, stride }))
@@ -339,6 +360,8 @@ fn steps() -> Vec<Case> {
         shape,
         numbered,
     };
+    let draw = |shape, bytes, augment| Step::Draw { shape, bytes, augment };
+    let all = Augment { crop: true, flip: true, cutout: true };
     let squeeze = |squeezer, soft| Step::Squeeze { shape, squeezer, soft };
     let table = [
         ("cross-entropy of 2 classes", Step::Loss { classes: 2, loss: Some(Loss::CrossEntropy) }),
@@ -382,10 +405,22 @@ fn steps() -> Vec<Case> {
         ("median squeeze", squeeze(Squeezer::Median, false)),
         ("2-bit squeeze gradient", Step::SqueezeGradient(shape, Squeezer::Bits(2))),
         ("median squeeze gradient", Step::SqueezeGradient(shape, Squeezer::Median)),
-        ("odd adam", Step::Adam(1001)),
-        ("draw bytes", Step::Draw { size: 40, bytes: true }),
-        ("draw odd bytes", Step::Draw { size: 37, bytes: true }),
-        ("draw floats", Step::Draw { size: 40, bytes: false }),
+        ("odd adam", Step::Optimize(Optimizer::Adam, 1001)),
+        ("adamw", Step::Optimize(Optimizer::AdamW, 1000)),
+        ("odd adamw", Step::Optimize(Optimizer::AdamW, 1001)),
+        ("sgd", Step::Optimize(Optimizer::Sgd, 1000)),
+        ("odd sgd", Step::Optimize(Optimizer::Sgd, 1001)),
+        ("average of the weights", Step::Average { size: 1000, warms_up: true }),
+        ("running statistics", Step::Average { size: 14, warms_up: false }),
+        ("label smoothing", Step::Loss { classes: 7, loss: Some(Loss::Smoothed(0.2)) }),
+        ("draw bytes", draw(Shape::flat(40), true, Augment::default())),
+        ("draw odd bytes", draw(Shape::flat(37), true, Augment::default())),
+        ("draw floats", draw(Shape::flat(40), false, Augment::default())),
+        ("crop, flip and cut out bytes", draw(Shape::new(3, 13, 22), true, all)),
+        (
+            "crop floats",
+            draw(Shape::new(1, 16, 12), false, Augment { crop: true, ..Augment::default() }),
+        ),
         ("schedule", Step::LookUp),
         ("tick", Step::Tick),
         ("swap rows", Step::SwapRows),

@@ -44,6 +44,11 @@ impl Tensor {
         &self.rows[model * images + image.min(images - 1)]
     }
 
+    /// All of a model's rows, one after another.
+    pub fn of_model(&self, model: usize) -> Vec<f64> {
+        self.rows[model * self.layout.images()..][..self.layout.images()].concat()
+    }
+
     /// Each row, with the word that it starts at.
     fn places(&self) -> impl Iterator<Item = (At, usize)> + use<> {
         let layout = self.layout;

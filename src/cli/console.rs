@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use gibbon::Progress;
+use gibbon::report::percent;
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// Where there is no terminal for a bar, a line of progress comes this often.
@@ -31,16 +32,27 @@ pub struct Meter {
     /// How much was done when the bar began.
     first: usize,
     last_logged: Instant,
+    shows_epochs: bool,
 }
 
 impl Meter {
     /// An observer whose bar goes when it is dropped.
     pub fn observer() -> impl FnMut(Progress) {
+        Self::showing(false)
+    }
+
+    /// Like [`Meter::observer`], with a line for each epoch as it ends.
+    pub fn with_epochs() -> impl FnMut(Progress) {
+        Self::showing(true)
+    }
+
+    fn showing(shows_epochs: bool) -> impl FnMut(Progress) {
         let mut meter = Self {
             bar: ProgressBar::hidden(),
             task: String::new(),
             first: 0,
             last_logged: Instant::now(),
+            shows_epochs,
         };
         move |progress| meter.show(progress)
     }
@@ -61,6 +73,15 @@ impl Meter {
                 let grades = format!("held-out images are {clean:.1}% clean, {pgd:.1}% under PGD");
                 let warning = format!("warning: training has collapsed in epoch {epoch}: {grades}");
                 self.bar.suspend(|| note(warning));
+            }
+            Progress::EpochEnded { epoch, loss, seconds, held_out } if self.shows_epochs => {
+                let grades =
+                    held_out.map(|it| it.map(percent)).map_or(String::new(), |[clean, pgd]| {
+                        format!(", held-out {clean} clean and {pgd} under PGD")
+                    });
+                self.bar.suspend(|| {
+                    note(format!("Epoch {epoch}: loss {loss:.4}{grades}, {seconds:.1} s"))
+                });
             }
             Progress::Planned { cells, due: 0, .. } => note(format!("{cells} cells, 0 to run")),
             Progress::Planned { cells, due, at_once, seconds } => {

@@ -11,6 +11,7 @@ mod console;
 mod conventions;
 mod data;
 mod demo;
+mod design;
 mod detect;
 mod eval;
 mod export;

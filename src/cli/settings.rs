@@ -26,6 +26,7 @@ const FLAGS: &[(&str, &str)] = &[
     ("Budget::epsilon", "--epsilon"),
     ("Training::epochs", "--epochs"),
     ("Training::epsilon", "--epsilon"),
+    ("Training::freeze", "--freeze"),
     ("Training::learning_rate", "--learning-rate"),
     ("Training::ramp", "--ramp"),
     ("Sweep::shard", "--shard"),

@@ -11,15 +11,16 @@ use gibbon::evaluate::{Grading, Subset};
 use gibbon::model::Training;
 use gibbon::report::sweep;
 use gibbon::sweep::{Folder, Grid, Results, Shard, Sweep, Values};
+use gibbon::train::Start;
 use gibbon::{Error, file};
 use serde::Serialize;
 
 use crate::console::Meter;
 use crate::data::Data;
+use crate::design::{Design, Recipe};
 use crate::global::Global;
 use crate::outputs::{Kind, Outputs};
 use crate::provenance::Setup;
-use crate::train::Design;
 
 const JSON: &str = "results.json";
 const TABLE: &str = "results.csv";
@@ -58,13 +59,14 @@ pub struct SweepCommand {
     #[command(flatten)]
     design: Design,
     #[command(flatten)]
-    training: Training,
-    /// The budget that every cell is graded at. Further values give further grades
-    #[arg(long, value_name = "LIST", default_value = "0.25")]
-    eval_epsilon: Values<f32>,
-    /// The noise that every cell is graded under
-    #[arg(long, default_value = "0.25", value_parser = gibbon::model::parse_fraction)]
-    eval_zeta: f32,
+    recipe: Recipe,
+    /// The budget that every cell is graded at. Further values give further grades (default: 0.25, or
+    /// 8/255 for a network with batch norm on colour images)
+    #[arg(long, value_name = "LIST")]
+    eval_epsilon: Option<Values<f32>>,
+    /// The noise that every cell is graded under (default: the same)
+    #[arg(long, value_parser = gibbon::model::parse_fraction)]
+    eval_zeta: Option<f32>,
     /// The images to grade on (default: the test split of --data)
     #[arg(long, value_name = "SOURCE")]
     eval_data: Option<PathBuf>,
@@ -152,27 +154,22 @@ impl SweepCommand {
     }
 
     fn train(&self, global: &Global, out: &Path) -> Result<Folder> {
-        let Self { training, share, eval_epsilon: Values(epsilons), .. } = self;
-        let cells = self.grid.cells(training)?;
+        let Self { recipe, share, .. } = self;
+        // Mistakes should show before the images are read.
+        self.grid.cells(&recipe.plain)?;
+        let subset = Folder::subset(out);
+        self.grading(&recipe.plain, subset)?;
         let shard = share.shard()?;
         if self.eval_data.is_none() && !has_splits(&self.data.data) {
             bail!(Error::Setting(
                 "this data has no test split: name the images to grade on with --eval-data".into()
             ));
         }
-        let grading = Grading {
-            attacks: self.attack.clone(),
-            norm: training.norm,
-            epsilon: epsilons[0],
-            zeta: self.eval_zeta,
-            clip: !training.no_clip,
-            iterative_limit: self.eval_limit.or(Grading::default().iterative_limit),
-            subset: Folder::subset(out),
-            ..Grading::default()
-        };
-        grading.check()?;
-        let source = self.data.with_subset(grading.subset);
+        let source = self.data.with_subset(subset);
         let (kernels, architecture, data) = self.design.prepare(global, &source)?;
+        let training = &recipe.for_run(Start::Scratch(&architecture), &data)?;
+        let cells = self.grid.cells(training)?;
+        let grading = self.grading(training, subset)?;
         let test = source.for_grading(self.eval_data.as_deref(), self.eval_limit).open(
             Split::Test,
             Some(architecture.input()),
@@ -186,13 +183,28 @@ impl SweepCommand {
             test: &test,
             training,
             grading: &grading,
-            further_epsilons: &epsilons[1..],
+            further_epsilons: self.eval_epsilon.as_ref().map_or(&[], |Values(all)| &all[1..]),
             cells: &cells,
             shard,
             memory: share.bytes(),
             keep_models: share.keep_models,
         };
         Ok(sweep.run(out, &mut Meter::observer())?)
+    }
+
+    /// `shared` has the usual ε and ζ, since the grid holds any that are given.
+    fn grading(&self, shared: &Training, subset: Subset) -> Result<Grading> {
+        let grading = Grading {
+            attacks: self.attack.clone(),
+            norm: shared.norm,
+            epsilon: self.eval_epsilon.as_ref().map_or(shared.epsilon, |Values(all)| all[0]),
+            zeta: self.eval_zeta.unwrap_or(shared.zeta),
+            clip: !shared.no_clip,
+            iterative_limit: self.eval_limit.or(Grading::default().iterative_limit),
+            subset,
+            ..Grading::default()
+        };
+        Ok(grading.check().map(|()| grading)?)
     }
 }
 

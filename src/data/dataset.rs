@@ -219,6 +219,20 @@ impl Dataset {
         super::convert::check_fit(self.shape, input)
     }
 
+    /// Whether its classes aren't those of a model that has `classes`. Labels with gaps are taken for
+    /// a sample of the model's, but all the numbers up to a smaller count for another task.
+    pub fn has_other_classes(&self, classes: usize) -> Result<bool> {
+        let own = self.classes()?;
+        let seen: std::collections::HashSet<_> = self.labels()?.iter().collect();
+        Ok(self.check_labels(classes).is_err() || (own < classes && seen.len() == own))
+    }
+
+    /// This data for a model with its own classes, whichever model it was read for.
+    pub fn with_own_classes(mut self) -> Self {
+        self.known_classes.foreign = None;
+        self
+    }
+
     /// Refuses missing labels, and labels that a model with this many classes can't give. Classes
     /// that were numbered by sorting their names must be as many as the model's.
     pub fn check_labels(&self, classes: usize) -> Result<()> {

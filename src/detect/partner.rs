@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::Fitting;
 use crate::data::Dataset;
+use crate::error::ensure;
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Description, Method, Model, Norm, Training};
 use crate::network::Network;
@@ -117,6 +118,10 @@ fn twin(kernels: &Kernels, model: &Model, data: &Dataset, observer: Observer) ->
         Error::Mismatch("a twin needs the model's training settings, and its file has none".into())
     };
     let training = model.training.as_ref().ok_or_else(unknown)?;
+    // Its record names the weights that it started from, which aren't at hand.
+    let was_tuned =
+        model.run.as_ref().is_some_and(|run| run["settings"]["start_sha256"].is_string());
+    ensure!(!was_tuned, Mismatch, "a fine-tuned model has no twin: choose another partner");
     let network =
         Network::trainable(kernels, &Model::initial(model.architecture(), training.seed))?;
     let trainer = Trainer::new(&network, data, std::slice::from_ref(training))?;

@@ -1,6 +1,6 @@
 //! Checking a forward operation against its inputs, for graphs that come from files.
 
-use super::{LARGEST_TENSOR, Op, Scope, Type};
+use super::{Channelwise, LARGEST_TENSOR, Op, Scope, Type};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -53,6 +53,21 @@ impl Op {
                 let mut totals = recipe.passes.iter().flatten();
                 totals.try_for_each(|total| total.finish.check(usize::MAX))?;
                 reduction.inputs() == 1 && given == [image(size_of(rows.dims())?)]
+            }
+            &Self::Channelwise(Channelwise::BatchNorm(norm), channels) => {
+                ensure!(
+                    (0.0..f32::INFINITY).contains(&norm.epsilon)
+                        && (0.0..=1.0).contains(&norm.momentum),
+                    Mismatch,
+                    "a batch norm's epsilon must be at least 0, and its momentum from 0 to 1"
+                );
+                let pair = (Scope::Model, 2 * size_of([channels])?);
+                matches!(given[..], [(Scope::Image, size), affine, statistics]
+                    if size.is_multiple_of(channels) && [affine, statistics] == [pair; 2])
+            }
+            &Self::Broadcast(size) => {
+                let size = size_of([size])?;
+                matches!(given[..], [(Scope::Model, own)] if size.is_multiple_of(own))
             }
             Self::Pick(it) | Self::Place(it) => {
                 let size = size_of(it.runs.iter().map(|run| run.length))?;

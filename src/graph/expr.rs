@@ -1,6 +1,6 @@
 //! Expressions on single elements, and their derivatives.
 
-use std::f32::consts::FRAC_2_SQRT_PI;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops::{Add, Div, Mul, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -149,6 +149,16 @@ impl Expr {
     /// x · tanh(softplus(x)).
     pub fn mish() -> Self {
         Self::X * Function::Tanh.of([Function::Softplus.of([Self::X])])
+    }
+
+    /// x · sigmoid(x).
+    pub fn silu() -> Self {
+        Self::X * Function::Sigmoid.of([Self::X])
+    }
+
+    /// x times the share of a normal distribution that lies below it.
+    pub fn gelu() -> Self {
+        Self::X * 0.5 * (Function::Erf.of([Self::X * FRAC_1_SQRT_2]) + 1.0)
     }
 
     /// The sum of two inputs.

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{Expr, Function, Graph, Node, Op, Phase, Port, Reduction, Rows, Scope, Strided, Value};
+use super::{
+    BatchNorm, Channelwise, Expr, Function, Graph, Node, Op, Phase, Port, Reduction, Rows, Scope,
+    Strided, Value,
+};
 
 /// The gradients that a graph is to give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,6 +80,12 @@ impl Graph {
             (Op::Reduce(reduction, rows), _) => {
                 return Some(self.reduction_gradient(*reduction, rows, result, after));
             }
+            (&Op::Channelwise(Channelwise::BatchNorm(norm), channels), _) => {
+                self.batch_norm_gradient(node, norm, channels, place, after)?
+            }
+            (Op::Broadcast(_), _) => {
+                (Op::Channelwise(Channelwise::Sum, self[x].result.size()), vec![after])
+            }
             (Op::Pick(it), _) => return Some(self.pick_gradient(node, it, after)),
             (Op::Place(it), _) => return Some(self.backward_pick(node, it.clone(), after)),
             (Op::Gather(it), _) => (Op::ScatterAdd(it.clone()), vec![after]),
@@ -90,6 +99,30 @@ impl Graph {
             (other, _) => unreachable!("no layer lowers to {other:?}"),
         };
         Some(self.backward(node, op, &inputs))
+    }
+
+    /// The statistics get none. In training, what passes through them is part of the input's.
+    fn batch_norm_gradient(
+        &self,
+        node: &Node,
+        norm: BatchNorm,
+        channels: usize,
+        place: usize,
+        after: Value,
+    ) -> Option<(Op, Vec<Value>)> {
+        let [x, affine, statistics] = node.inputs[..] else { return None };
+        let of_affine = Op::Channelwise(Channelwise::AffineGradient(norm), channels);
+        let of_input = Op::Channelwise(Channelwise::InputGradient(norm), channels);
+        match place {
+            0 if norm.in_training => {
+                // It was added just before, since parameters come first.
+                let (sums, _) = self.nodes().rfind(|(_, it)| it.op == of_affine)?;
+                Some((of_input, vec![x, after, affine, statistics, sums]))
+            }
+            0 => Some((of_input, vec![after, affine, statistics])),
+            1 => Some((of_affine, vec![x, after, statistics])),
+            _ => None,
+        }
     }
 
     fn reduction_gradient(

@@ -3,6 +3,7 @@
 //! Nothing here knows a device. A value is described for one image of one model: the axes that count
 //! models and images are added when the graph is lowered to a plan.
 
+mod channelwise;
 mod check;
 pub(crate) mod compute;
 mod expr;
@@ -18,9 +19,11 @@ pub(crate) mod rewrite;
 mod strided;
 mod types;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
+pub(crate) use channelwise::Formula;
+pub use channelwise::{BatchNorm, Channelwise};
 pub(crate) use check::MOST_MAP_INPUTS;
 pub use expr::{Expr, Function};
 pub(crate) use fragment::Fragment;
@@ -42,7 +45,7 @@ pub use types::{Number, Scope, Type};
 use crate::Result;
 
 /// The result of one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(usize);
 
 impl Value {
@@ -136,6 +139,46 @@ impl Graph {
         readers
     }
 
+    /// A value and all that it is made of, in order, as far back as those that are known.
+    pub(crate) fn needed_for(
+        &self,
+        value: Value,
+        is_known: impl Fn(Value) -> bool,
+    ) -> BTreeSet<Value> {
+        let mut needed = BTreeSet::new();
+        let mut pending = vec![value];
+        while let Some(value) = pending.pop() {
+            if !is_known(value) && needed.insert(value) {
+                pending.extend(&self[value].inputs);
+            }
+        }
+        needed
+    }
+
+    /// A product's geometry and the index of its block, if no other node reads that block.
+    fn product_with_own_block(&self, value: Value) -> Option<(Convolution, usize)> {
+        let Op::Convolve(geometry) = self[value].op else { return None };
+        let input = self[value].inputs[1];
+        let Op::Input(Port::Block(block), _) = self[input].op else { return None };
+        let readers = self.nodes.iter().filter(|node| node.inputs.contains(&input));
+        (readers.count() == 1).then_some((geometry, block))
+    }
+
+    /// Whether a block has its gradient among the outputs. Running statistics never do.
+    pub(crate) fn has_gradient(&self, block: usize) -> bool {
+        self.outputs.contains_key(&Port::BlockGradient(block))
+    }
+
+    /// Whether it gives the gradient of any parameters.
+    pub(crate) fn trains(&self) -> bool {
+        (0..self.blocks.len()).any(|block| self.has_gradient(block))
+    }
+
+    /// Whether a batch norm takes its statistics from the batch.
+    pub(crate) fn mixes_images(&self) -> bool {
+        self.outputs.keys().any(|port| matches!(port, Port::Statistics(_)))
+    }
+
     /// The port that gives a value, if any does.
     pub(crate) fn port_of(&self, value: Value) -> Option<Port> {
         self.outputs.iter().find(|(_, given)| **given == value).map(|(port, _)| *port)
@@ -187,6 +230,14 @@ impl Graph {
 
     pub(crate) fn set_output(&mut self, port: Port, value: Value) {
         self.outputs.insert(port, value);
+    }
+
+    /// Leaves out the gradients of the blocks that are `frozen`, and all that only they need.
+    pub(crate) fn without_gradients_of(mut self, frozen: impl Fn(&Block) -> bool) -> Self {
+        let blocks = &self.blocks;
+        self.outputs
+            .retain(|port, _| !matches!(*port, Port::BlockGradient(it) if frozen(&blocks[it])));
+        self.pruned()
     }
 
     /// Makes everything that reads or gives `old` take `new` instead.

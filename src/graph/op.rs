@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Averaging, Convolution, Expr, Gather, MatMul, Number, Pooling, Reduction, Rows, Scope, Strided,
-    Type,
+    Averaging, Channelwise, Convolution, Expr, Gather, MatMul, Number, Pooling, Reduction, Rows,
+    Scope, Strided, Type,
 };
 
 /// Where a value enters or leaves a graph.
@@ -24,6 +24,8 @@ pub enum Port {
     Block(usize),
     /// Their gradient, summed over the images.
     BlockGradient(usize),
+    /// In training, what the batch has in place of the running statistics in that block.
+    Statistics(usize),
     /// An input of a graph that isn't a network, such as the trial of one kernel.
     Operand(usize),
     /// An output of such a graph.
@@ -68,6 +70,11 @@ pub enum Op {
     /// Reduce: totals over rows, and what is made of them.
     Reduce(Reduction, Rows),
 
+    /// Batch: work on each of this many channels, over all images.
+    Channelwise(Channelwise, usize),
+
+    /// Move: a block of parameters for each image, repeated until it has this many elements.
+    Broadcast(usize),
     /// Move: the elements that the strides reach, as in a transpose, a slice or a broadcast.
     Pick(Strided),
     /// Move: zeros, with the input at the places that the strides reach. A concatenation is a sum
@@ -107,6 +114,11 @@ impl Op {
             Self::MatMul(it) => floats(vec![it.batches, it.rows, it.columns], Scope::Image),
             Self::Reduce(reduction, _) if reduction.keeps_size() => inputs[0].clone(),
             Self::Reduce(_, rows) => floats(vec![rows.starts().size()], Scope::Image),
+            Self::Channelwise(operation, channels) => match operation.formula() {
+                formula if formula.terms.is_empty() => inputs[0].clone(),
+                formula => Type::of_model(formula.results.len() * channels),
+            },
+            Self::Broadcast(size) => floats(vec![*size], Scope::Image),
             Self::Pick(strided) => floats(vec![strided.size()], Scope::Image),
             Self::Place(strided) => floats(vec![strided.source], Scope::Image),
             Self::Gather(gather) => {
@@ -140,6 +152,8 @@ impl Op {
             Self::Map(expr) if expr.is_dropout() => "dropout",
             Self::Map(_) => "map",
             Self::Reduce(reduction, _) => reduction.name(),
+            Self::Channelwise(operation, _) => operation.name(),
+            Self::Broadcast(_) => "broadcast",
             Self::Pick(_) => "pick",
             Self::Place(_) => "place",
             Self::Gather(_) => "gather",
@@ -158,7 +172,7 @@ impl Op {
 
     /// Whether an epilogue can do all of its work.
     pub(crate) fn is_elementwise(&self) -> bool {
-        matches!(self, Self::Map(_) | Self::Pick(_) | Self::Place(_))
+        matches!(self, Self::Map(_) | Self::Broadcast(_) | Self::Pick(_) | Self::Place(_))
     }
 
     pub(crate) fn is_dropout(&self) -> bool {

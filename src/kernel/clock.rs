@@ -75,6 +75,8 @@ pub enum Purpose {
     Noise,
     /// An attack's random start.
     Start,
+    /// The augmentation of training images.
+    Augment,
     /// The dropout layer with this index.
     Dropout(usize),
 }
@@ -84,6 +86,7 @@ impl Purpose {
         match self {
             Self::Noise => 0,
             Self::Start => 1,
+            Self::Augment => 2,
             Self::Dropout(layer) => 256 + layer as u32,
         }
     }

@@ -1,9 +1,10 @@
 //! Drawing a batch from a data set that stays on the device.
 
-use super::{Batch, Clocks, Kernels, Step, width_for};
-use crate::Result;
+use super::{Batch, Clocks, Kernels, Purpose, Step, width_for};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan, Span};
+use crate::model::Augment;
+use crate::{Result, Shape};
 
 /// A run of a data set's images, small enough for one buffer.
 #[derive(Clone, Debug)]
@@ -21,8 +22,10 @@ pub struct Shard {
 /// Where drawn images go.
 #[derive(Clone, Copy, Debug)]
 pub struct Drawn<'a> {
-    /// The values in one image.
-    pub size: usize,
+    /// The shape of one image.
+    pub shape: Shape,
+    /// What happens to each on the way.
+    pub augment: Augment,
     /// How many images are drawn. A longer batch gets the same ones again.
     pub period: usize,
     /// Gets the images.
@@ -44,7 +47,8 @@ impl Kernels {
         clocks: &Clocks,
         into: Drawn,
     ) -> Result<Plan> {
-        let Drawn { size, period, .. } = into;
+        let Drawn { shape, augment, period, .. } = into;
+        let size = shape.size();
         let held = shard.labels.size();
         let total = order.size() / batch.models().max(1);
         ensure!(period > 0 && total > 0, Mismatch, "draw: there is no image to draw");
@@ -54,8 +58,15 @@ impl Kernels {
             used: words * batch.models() * period / images,
             ..words.into()
         };
-        let dispatch = clocks
-            .bind(Dispatch::new("draw", "ops/draw.wgsl"), batch.models())
+        let augments = augment != Augment::default();
+        let dispatch = Dispatch::new("draw", "ops/draw.wgsl").flag("augments", augments);
+        let dispatch = match augments {
+            true => {
+                bind_augment(clocks.random(Purpose::Augment).bind(dispatch, batch), augment, shape)
+            }
+            false => clocks.bind(dispatch, batch.models()),
+        };
+        let dispatch = dispatch
             .flag("bytes", shard.bytes)
             .count("period", period)
             .count("total", total)
@@ -67,9 +78,22 @@ impl Kernels {
             .writes("originals", into.originals, batch.span(size))
             .writes("images", into.images, batch.span(size))
             .writes("labels", into.labels, batch.span(1));
-        self.checked(
-            Step::Draw { size, bytes: shard.bytes },
-            self.for_each(dispatch, batch, size, width_for(&[size])),
-        )
+        // A shift or a flip breaks up the runs of four.
+        let width = if augments { 1 } else { width_for(&[size]) };
+        let step = Step::Draw { shape, bytes: shard.bytes, augment };
+        self.checked(step, self.for_each(dispatch, batch, size, width))
     }
+}
+
+fn bind_augment(dispatch: Dispatch, augment: Augment, shape: Shape) -> Dispatch {
+    let [pad_down, pad_across] = augment.padding(shape);
+    let [patch_height, patch_width] = augment.patch(shape);
+    dispatch
+        .constant("ROWS", shape.height)
+        .constant("COLUMNS", shape.width)
+        .constant("PAD_DOWN", pad_down)
+        .constant("PAD_ACROSS", pad_across)
+        .constant("PATCH_ROWS", patch_height)
+        .constant("PATCH_COLUMNS", patch_width)
+        .constant("MIRRORINGS", 1 + usize::from(augment.flip))
 }

@@ -35,6 +35,8 @@ pub(super) enum Step {
 pub(super) enum Access {
     Load(Number),
     LoadRepeating,
+    /// Each model has this many values, which repeat.
+    Broadcast(usize),
     Pick(Strided),
     Place(Strided),
     Store(Register, Number),
@@ -82,6 +84,11 @@ impl Epilogue {
         self.access(buffer, Access::LoadRepeating)
     }
 
+    /// The element of [`Op::Broadcast`](crate::graph::Op::Broadcast) on `size` values of each model.
+    pub(crate) fn broadcast(&mut self, buffer: &Buffer, size: usize) -> Register {
+        self.access(buffer, Access::Broadcast(size))
+    }
+
     /// The element of [`Op::Pick`](crate::graph::Op::Pick) on a buffer of floats.
     pub(crate) fn pick(&mut self, buffer: &Buffer, strided: &Strided) -> Register {
         self.access(buffer, Access::Pick(strided.clone()))
@@ -122,6 +129,7 @@ impl Epilogue {
     pub(super) fn width(&self, run: usize) -> usize {
         let own = self.steps.iter().filter_map(|step| match step {
             Step::Access(buffer, Access::LoadRepeating) => Some(buffer.size()),
+            Step::Access(_, Access::Broadcast(size)) => Some(*size),
             Step::Access(_, Access::Unpool { pooled, .. }) => Some(pooled.channels),
             _ => None,
         });
@@ -186,6 +194,7 @@ impl Access {
                 dispatch.reads(name, buffer, batch.span(checked(number)?.words(size)))
             }
             Self::LoadRepeating => dispatch.reads(name, buffer, buffer.size()),
+            Self::Broadcast(own) => dispatch.reads(name, buffer, batch.models() * own),
             Self::Pick(ref it) => dispatch.reads(name, buffer, batch.span_of(it)),
             Self::Place(ref it) => dispatch.reads(name, buffer, batch.span(it.size())),
             Self::Store(_, number) => {
@@ -225,6 +234,7 @@ impl Access {
             }
             Self::Load(number) => ("load", vec![("bits", bits(number))]),
             Self::LoadRepeating => ("load repeating", vec![("period", buffer.size())]),
+            Self::Broadcast(size) => ("broadcast", vec![("period", size)]),
             Self::Store(from, number) => {
                 ("store", vec![("source", from.0), ("bits", bits(number))])
             }

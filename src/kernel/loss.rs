@@ -29,10 +29,12 @@ impl Scores<'_> {
 }
 
 /// A measure of how wrong a model is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Loss {
     /// −log p, where p is the label's probability.
     CrossEntropy,
+    /// Cross-entropy against a label with this share of its weight spread over all classes.
+    Smoothed(f32),
     /// log((1 − p) / p), which goes on falling where cross-entropy has rounded to zero.
     LogOdds,
 }
@@ -49,12 +51,15 @@ impl Kernels {
         losses: &Buffer,
         gradient: &Buffer,
     ) -> Result<Plan> {
-        let log_odds = loss == Loss::LogOdds;
-        let dispatch =
-            Dispatch::new(if log_odds { "log-odds" } else { "cross-entropy" }, "ops/loss.wgsl")
-                .part("loss", if log_odds { "log-odds" } else { "cross-entropy" })
-                .reads("weights", weights, batch.span(1))
-                .writes("losses", losses, batch.span(1));
+        let name = if loss == Loss::LogOdds { "log-odds" } else { "cross-entropy" };
+        let mut dispatch = (Dispatch::new(name, "ops/loss.wgsl").part("loss", name))
+            .flag("smooths", matches!(loss, Loss::Smoothed(_)))
+            .reads("weights", weights, batch.span(1))
+            .writes("losses", losses, batch.span(1));
+        if let Loss::Smoothed(share) = loss {
+            self.check_loop(scores.classes, 4, "classes")?;
+            dispatch = dispatch.number("smoothing", share);
+        }
         self.score(Some(loss), dispatch, batch, scores, gradient)
     }
 

@@ -21,8 +21,8 @@
 //! [`Convolution`]: crate::graph::Convolution
 //! [`Number`]: crate::graph::Number
 
-mod adam;
 mod batch;
+mod channelwise;
 mod choice;
 mod clock;
 mod convolution;
@@ -34,6 +34,7 @@ mod loss;
 mod map;
 mod matmul;
 mod objective;
+mod optimizer;
 mod output;
 mod perturb;
 mod pooling;
@@ -52,8 +53,8 @@ mod wgsl;
 
 use std::sync::Arc;
 
-pub use adam::Moments;
 pub use batch::Batch;
+pub(crate) use channelwise::Channels;
 pub(crate) use choice::Log;
 pub use choice::Precision;
 pub use clock::{Clock, Clocks, Purpose, Random};
@@ -62,6 +63,7 @@ pub use epilogue::{Epilogue, Register};
 pub use loss::{Loss, Scores};
 pub(crate) use matmul::Matrices;
 pub(crate) use objective::{Objective, Rival};
+pub use optimizer::Update;
 pub use output::{Output, Rule};
 pub use perturb::{Ascent, Ball, Noise};
 pub(crate) use product::Product;

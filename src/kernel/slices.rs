@@ -1,8 +1,8 @@
 //! The kernels on host memory, for one model: each call uploads, runs and reads back.
 
 use super::{
-    Ascent, Ball, Batch, Clock, Clocks, Epilogue, Kernels, Loss, Moments, Noise, Purpose, Register,
-    Scores,
+    Ascent, Ball, Batch, Clock, Clocks, Epilogue, Kernels, Loss, Noise, Purpose, Register, Scores,
+    Update,
 };
 use crate::Result;
 use crate::error::ensure;
@@ -208,15 +208,14 @@ impl Slices<'_> {
         let size = gradient.len();
         let (_, gradient) = self.images("gradient", gradient, size)?;
         let upload = |index: usize| self.exactly("Adam's state", state[index], size);
-        let parameters = upload(0)?;
-        let moments = Moments { means: upload(1)?, variances: upload(2)? };
+        let [parameters, means, variances] = [upload(0)?, upload(1)?, upload(2)?];
         let clocks = Clocks::new(gpu, &[Clock { step: steps, ..Clock::default() }])?;
+        let rates = gpu.upload(&[learning_rate])?;
+        let moments = [&means, &variances];
         self.0
-            .adam(size, &gradient, &gpu.upload(&[learning_rate])?, &clocks, &moments, &parameters)?
+            .optimize(&Update::adam(size), &gradient, &rates, &clocks, &moments, &parameters)?
             .run()?;
-        for (values, buffer) in
-            state.into_iter().zip([&parameters, &moments.means, &moments.variances])
-        {
+        for (values, buffer) in state.into_iter().zip([&parameters, &means, &variances]) {
             values.copy_from_slice(&gpu.read(buffer)?);
         }
         Ok(())

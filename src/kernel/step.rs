@@ -3,7 +3,7 @@
 
 use super::{Aim, Kernels, Loss, Noise, Squeezer};
 use crate::gpu::Plan;
-use crate::model::Norm;
+use crate::model::{Augment, Norm, Optimizer};
 use crate::{Result, Shape};
 
 /// Runs a step on made-up values, and fails unless it gives the reference's result.
@@ -61,10 +61,15 @@ pub(crate) enum Step {
         soft: bool,
     },
     SqueezeGradient(Shape, Squeezer),
-    Adam(usize),
-    Draw {
+    Optimize(Optimizer, usize),
+    Average {
         size: usize,
+        warms_up: bool,
+    },
+    Draw {
+        shape: Shape,
         bytes: bool,
+        augment: Augment,
     },
     LookUp,
     Tick,

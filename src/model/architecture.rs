@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::description::{Entry, IMAGE};
+use super::entry::{Entry, IMAGE, MOST_LAYERS};
 use super::kind::{Kind, Site};
 use super::{Description, Normalization};
 use crate::error::ensure;
@@ -14,7 +14,6 @@ use crate::{Error, Result, Shape};
 
 /// More than any classifier has. Labels that high are identifiers of something else.
 const MOST_CLASSES: usize = 1 << 20;
-const MOST_LAYERS: usize = 8192;
 const MOST_PARAMETERS: usize = 1 << 30;
 
 /// One layer of an [`Architecture`], as its description has it.
@@ -74,8 +73,16 @@ impl Architecture {
 
     /// This architecture behind one more layer.
     pub(super) fn behind(&self, layer: Kind) -> Result<Self> {
-        let description = self.description().clone().with_first(layer.stem(), layer);
+        self.with_description(self.description().clone().with_first(layer.stem(), layer))
+    }
+
+    pub(super) fn with_description(&self, description: Description) -> Result<Self> {
         Self::build(Saved { description, ..self.saved.clone() })
+    }
+
+    /// Whether the two differ at most in the layers before their imported graphs.
+    pub(super) fn has_imported_graph_of(&self, other: &Self) -> bool {
+        self.saved.imported == other.saved.imported
     }
 
     fn build(saved: Saved) -> Result<Self> {
@@ -91,10 +98,7 @@ impl Architecture {
         let mut architecture = Self { saved, layers: Vec::new(), graph: Graph::default() };
         let mut tensors = vec![architecture.graph.input(Port::Images, Type::of_image(input))];
         for (index, entry) in description.layers.iter().enumerate() {
-            let name = entry
-                .name
-                .clone()
-                .unwrap_or_else(|| default_name(&description.layers[..index], &entry.kind));
+            let name = Entry::name_among(&description.layers, index);
             let in_layer =
                 |cause| Error::Mismatch(format!("layer {} ({name}): {cause}", index + 1));
             tensors.push(architecture.add_layer(entry, &name, &tensors).map_err(in_layer)?);
@@ -157,9 +161,20 @@ impl Architecture {
         &self.graph
     }
 
-    /// The number of values that training can change.
+    /// The number of values that have a gradient. As in PyTorch, running statistics don't count.
     pub fn parameter_count(&self) -> usize {
-        self.graph.blocks().iter().map(Block::size).sum()
+        self.graph.blocks().iter().filter(|it| !it.is_statistics()).map(Block::size).sum()
+    }
+
+    /// Whether any of its layers is a batch norm.
+    pub fn has_batch_norm(&self) -> bool {
+        self.graph.blocks().iter().any(Block::is_statistics)
+    }
+
+    /// Whether version 1 of the model format can hold it.
+    pub(super) fn is_in_version_1(&self) -> bool {
+        let mut layers = self.description().layers.iter();
+        !self.has_imported_graph() && layers.all(|entry| entry.kind.is_in_version_1())
     }
 
     /// Refuses a second model that can't be shown the same images, or has other classes.
@@ -233,10 +248,4 @@ impl Architecture {
         }
         Ok(())
     }
-}
-
-/// The kind's stem, and how many layers so far have it.
-fn default_name(earlier: &[Entry], kind: &Kind) -> String {
-    let stem = kind.stem();
-    format!("{stem}{}", 1 + earlier.iter().filter(|entry| entry.kind.stem() == stem).count())
 }

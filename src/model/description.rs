@@ -6,12 +6,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::blocks::{Item, spelt_out};
+use super::entry::{Entry, IMAGE};
 use super::kind::Kind;
+use super::resnets::ResNet;
 use crate::error::ensure;
-use crate::{Error, Result};
-
-/// What layers call the input.
-pub(super) const IMAGE: &str = "image";
+use crate::{Error, Result, Shape};
 
 const LARGEST_FILE: u64 = 4 << 20;
 const BUILT_IN: [(&str, &str); 3] = [
@@ -40,20 +40,29 @@ pub(super) enum Initialization {
     Tutorial,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
-    /// The layer that feeds this one, where that isn't the one before.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub from: Option<String>,
-    #[serde(flatten)]
-    pub kind: Kind,
+/// A description as its file has it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    #[serde(default)]
+    initialization: Initialization,
+    layers: Vec<Item>,
 }
 
 impl Description {
-    /// A built-in description (`paper`, `small` or `mlp`), or else the TOML file at this path.
+    /// A built-in description, or else the TOML file at this path. The built-in ones are `paper`,
+    /// `small`, `mlp`, `resnet20`, `resnet18`, `preact-resnet18` and `wrn-DEPTH-WIDTH`.
     pub fn open(name: &str) -> Result<Self> {
+        Self::open_for(name, Shape::new(3, 32, 32))
+    }
+
+    /// Like [`Description::open`], but for images of more than 64 pixels a side, the two ResNets of
+    /// 18 layers open as they do for ImageNet.
+    pub fn open_for(name: &str, images: Shape) -> Result<Self> {
+        if let Some(resnet) = ResNet::named(name) {
+            let layers = resnet.map_err(Error::Setting)?.layers(images);
+            return Ok(Self { initialization: Initialization::FanIn, layers });
+        }
         if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
             return Self::parse(text);
         }
@@ -61,7 +70,10 @@ impl Description {
         let text = File::open(path)
             .and_then(|file| read_to_string(file.take(LARGEST_FILE + 1)))
             .map_err(|cause| {
-                let text = format!("not paper, small, mlp or a readable description: {cause}");
+                let text = format!(
+                    "not paper, small, mlp, resnet20, resnet18, preact-resnet18, wrn-DEPTH-WIDTH \
+                     or a readable description: {cause}"
+                );
                 if cause.raw_os_error().is_some() {
                     Error::io(path, cause.kind(), text)
                 } else {
@@ -79,23 +91,36 @@ impl Description {
 
     /// Whether [`Description::open`] takes this for a built-in network, and not for a file.
     pub fn is_built_in(name: &str) -> bool {
-        BUILT_IN.iter().any(|(built_in, _)| *built_in == name)
+        BUILT_IN.iter().any(|(built_in, _)| *built_in == name) || ResNet::named(name).is_some()
     }
 
     /// Reads a description from TOML.
     pub fn parse(text: &str) -> Result<Self> {
-        crate::file::parse_toml(text)
+        let Written { initialization, layers } = crate::file::parse_toml(text)?;
+        Ok(Self { initialization, layers: spelt_out(layers)? })
+    }
+
+    /// This network behind (x − mean) / std. Each has one value, or one for each channel.
+    pub fn normalized(self, mean: &[f32], std: &[f32]) -> Self {
+        let layer = Kind::Normalize { mean: mean.into(), std: std.into() };
+        self.with_first(layer.stem(), layer)
     }
 
     /// Puts a layer between the image and everything that reads it.
-    pub(super) fn with_first(mut self, name: &str, kind: Kind) -> Self {
-        for entry in &mut self.layers {
-            let with = if let Kind::Add { with } = &mut entry.kind { Some(with) } else { None };
-            for source in entry.from.iter_mut().chain(with).filter(|source| *source == IMAGE) {
-                name.clone_into(source);
-            }
+    pub(super) fn with_first(self, name: &str, kind: Kind) -> Self {
+        let renamed = |source: &str| (source == IMAGE).then(|| name.to_owned());
+        let first = Entry { name: Some(name.to_owned()), from: None, kind };
+        let others = self.layers.into_iter().map(|entry| entry.with_sources(renamed));
+        Self { layers: std::iter::once(first).chain(others).collect(), ..self }
+    }
+
+    /// Gives its last dense layer a unit for each class, however many there are.
+    pub(super) fn for_any_classes(mut self) -> Self {
+        let has_weights = |kind: &&mut Kind| matches!(kind, Kind::Conv { .. } | Kind::Dense { .. });
+        let last = self.layers.iter_mut().map(|entry| &mut entry.kind).rfind(has_weights);
+        if let Some(Kind::Dense { units, .. }) = last {
+            *units = None;
         }
-        self.layers.insert(0, Entry { name: Some(name.to_owned()), from: None, kind });
         self
     }
 

@@ -66,4 +66,17 @@ pub(super) struct Import {
     /// What the graph does to pixels by itself.
     pub normalization: Option<Normalization>,
     pub budget: Option<Budget>,
+    /// Where the parameters have PyTorch's own names, the other tensors that its module holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub buffers: Option<Vec<Buffer>>,
+}
+
+/// A constant that a `state_dict` holds, such as the means of a normalisation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Buffer {
+    pub name: String,
+    pub dims: Vec<usize>,
+    /// Whether its values are whole numbers.
+    pub is_whole: bool,
+    pub values: Vec<f64>,
 }

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::windows::{Padding, Pair, Pool};
 use crate::error::ensure;
 use crate::graph::{
-    Averaging, Block, Border, Convolution, Expr, Function, Gather, Graph, Op, Type, Value, Window,
+    Averaging, BatchNorm, Block, Border, Channelwise, Convolution, Expr, Function, Gather, Graph,
+    Op, Reduction, Role, Rows, Type, Value, Window,
 };
 use crate::{Result, Shape};
 
@@ -23,10 +24,25 @@ pub(super) enum Kind {
         padding: Padding,
         #[serde(default = "one")]
         groups: usize,
+        #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+        bias: bool,
     },
     Dense {
         /// Left out, there is one for each class.
         units: Option<usize>,
+        #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+        bias: bool,
+    },
+    BatchNorm {
+        #[serde(default = "usual_epsilon")]
+        epsilon: f32,
+        #[serde(default = "usual_momentum")]
+        momentum: f32,
+    },
+    GroupNorm {
+        groups: usize,
+        #[serde(default = "usual_epsilon")]
+        epsilon: f32,
     },
     MaxPool(Pool),
     AveragePool(Pool),
@@ -38,6 +54,8 @@ pub(super) enum Kind {
     Sigmoid {},
     Tanh {},
     Mish {},
+    Silu {},
+    Gelu {},
     Dropout {
         rate: f32,
     },
@@ -73,7 +91,19 @@ pub(super) enum Kind {
     },
 }
 
-fn one() -> usize {
+fn yes() -> bool {
+    true
+}
+
+fn usual_epsilon() -> f32 {
+    1e-5
+}
+
+fn usual_momentum() -> f32 {
+    0.1
+}
+
+pub(super) fn one() -> usize {
     1
 }
 
@@ -91,26 +121,64 @@ pub(super) struct Site<'a> {
 }
 
 impl Kind {
+    /// With PyTorch's settings.
+    pub fn batch_norm() -> Self {
+        Self::BatchNorm { epsilon: usual_epsilon(), momentum: usual_momentum() }
+    }
+
+    /// Whether version 1 of the model format has it.
+    pub fn is_in_version_1(&self) -> bool {
+        match *self {
+            Self::Conv { bias, .. } | Self::Dense { bias, .. } => bias,
+            Self::BatchNorm { .. } | Self::GroupNorm { .. } => false,
+            Self::Mish {} | Self::Silu {} | Self::Gelu {} => false,
+            _ => true,
+        }
+    }
+
     /// Adds the layer to `graph`, and returns its output.
     pub fn lower(&self, graph: &mut Graph, site: &Site) -> Result<Value> {
         let Site { name, inputs, .. } = *site;
         let input = graph[inputs[0]].result.shape();
         let mut inputs = inputs.to_vec();
         let op = match *self {
-            Self::Conv { channels, kernel, stride, dilation, padding, groups } => {
+            Self::Conv { channels, kernel, stride, dilation, padding, groups, bias } => {
                 let [size, stride, dilation] = [kernel, stride, dilation].map(Pair::both);
                 let window =
                     padding.applied(Window { size, stride, dilation, padding: [0; 4] }, input);
-                let geometry = Convolution { groups, ..Convolution::new(input, channels, window) };
+                let geometry =
+                    Convolution { groups, bias, ..Convolution::new(input, channels, window) };
                 geometry.check()?;
                 inputs.push(graph.block(Block::of_convolution(name, &geometry)));
                 Op::Convolve(geometry)
             }
-            Self::Dense { units } => {
-                let geometry = Convolution::dense(input.size(), units.unwrap_or(site.classes));
+            Self::Dense { units, bias } => {
+                let units = units.unwrap_or(site.classes);
+                let geometry = Convolution { bias, ..Convolution::dense(input.size(), units) };
                 geometry.check()?;
-                inputs.push(graph.block(Block::of_dense(name, input, geometry.out_channels)));
+                inputs.push(graph.block(Block::of_dense(name, input, &geometry)));
                 Op::Convolve(geometry)
+            }
+            Self::BatchNorm { epsilon, momentum } => {
+                inputs.extend(Block::of_batch_norm(name, input.channels).map(|it| graph.block(it)));
+                let norm =
+                    Channelwise::BatchNorm(BatchNorm { epsilon, momentum, in_training: false });
+                return graph.try_push(name, Op::Channelwise(norm, input.channels), &inputs);
+            }
+            Self::GroupNorm { groups, epsilon } => {
+                let channels = input.channels;
+                let divides = channels.is_multiple_of(groups);
+                ensure!(divides, Mismatch, "{groups} groups don't divide {channels} channels");
+                ensure!(epsilon >= 0.0, Mismatch, "epsilon must be at least 0");
+                let rows =
+                    Rows::new([(input.pixels(), true), (groups, false), (channels / groups, true)]);
+                let standardize = Op::Reduce(Reduction::Standardize { epsilon }, rows);
+                inputs = vec![graph.try_push(name, standardize, &inputs)?];
+                for list in [("weight", Role::Scale), ("bias", Role::Bias)] {
+                    let block = graph.block(Block::of_lists(name, channels, &[list]));
+                    inputs.push(graph.push(name, Op::Broadcast(input.size()), &[block]));
+                }
+                Op::Map(Expr::affine())
             }
             Self::MaxPool(pool) => {
                 ensure!(!pool.count_padding, Mismatch, "only an average can count the padding");
@@ -128,6 +196,8 @@ impl Kind {
             Self::Sigmoid {} => Op::Map(Function::Sigmoid.of([Expr::X])),
             Self::Tanh {} => Op::Map(Function::Tanh.of([Expr::X])),
             Self::Mish {} => Op::Map(Expr::mish()),
+            Self::Silu {} => Op::Map(Expr::silu()),
+            Self::Gelu {} => Op::Map(Expr::gelu()),
             Self::Dropout { rate: 0.0 } => return Ok(inputs[0]),
             Self::Dropout { rate } => {
                 ensure!((0.0..1.0).contains(&rate), Mismatch, "the rate {rate} is outside [0, 1)");
@@ -182,6 +252,10 @@ impl Kind {
             Self::Sigmoid {} => "sigmoid",
             Self::Tanh {} => "tanh",
             Self::Mish {} => "mish",
+            Self::Silu {} => "silu",
+            Self::Gelu {} => "gelu",
+            Self::BatchNorm { .. } => "bn",
+            Self::GroupNorm { .. } => "norm",
             Self::Dropout { .. } => "dropout",
             Self::Add { .. } => "add",
             Self::Scale { .. } => "scale",

@@ -1,12 +1,17 @@
 //! Architectures, their weights and their files.
 
 mod architecture;
+mod blocks;
 mod description;
+mod entry;
+mod head;
 mod import;
 mod kind;
 mod length;
 mod norm;
 mod onnx;
+mod recipe;
+mod resnets;
 mod schedule;
 mod storage;
 mod tail;
@@ -27,6 +32,7 @@ use kind::Kind;
 pub use length::{parse_fraction, show_fraction};
 pub use norm::Norm;
 pub use onnx::is_export;
+pub use recipe::{Augment, Decay, Optimizer};
 pub use schedule::{Hyperparameters, Schedule};
 pub use training::{DEFAULT_RADIUS, Method, Training};
 
@@ -41,6 +47,7 @@ pub struct Model {
     architecture: Architecture,
     parameters: Vec<Vec<f32>>,
     import: Option<Import>,
+    source: onnx::Kept,
     /// What `train` needs to tell that this is a finished run's result, and to repeat its report.
     pub(crate) run: Option<serde_json::Value>,
     /// The settings that it was trained with, if it was.
@@ -73,6 +80,7 @@ impl Model {
             architecture,
             parameters,
             import: None,
+            source: onnx::Kept::default(),
             run: None,
             training: None,
             class_names: None,
@@ -91,6 +99,8 @@ impl Model {
             match parameter.role {
                 Role::Weight => draws.take(parameter.size()).map(|draw| deviation * draw).collect(),
                 Role::Bias => vec![bias; parameter.size()],
+                Role::Scale | Role::Variance => vec![1.0; parameter.size()],
+                Role::Mean => vec![0.0; parameter.size()],
             }
         };
         let blocks = architecture.graph().blocks().iter();
@@ -112,7 +122,7 @@ impl Model {
         Ok(Self::new(architecture, blocks)?)
     }
 
-    /// Each parameter, with its values as PyTorch and ONNX lay them out.
+    /// Each parameter, with its values as its files lay them out.
     pub fn named_parameters(&self) -> impl Iterator<Item = (&Parameter, Vec<f32>)> {
         let blocks = self.architecture.graph().blocks().iter().zip(&self.parameters);
         blocks
@@ -133,6 +143,34 @@ impl Model {
     /// Whether it came from an ONNX file.
     pub fn is_imported(&self) -> bool {
         self.import.is_some()
+    }
+
+    /// Whether it was imported with the names and shapes of a PyTorch module's parameters, as far as
+    /// names tell. `load_state_dict` then takes the tensors of its safetensors file.
+    pub fn has_pytorch_names(&self) -> bool {
+        self.import.as_ref().is_some_and(|it| it.buffers.is_some())
+    }
+
+    /// Whether [`Model::save`] can put its weights, once trained, into the ONNX file that it came from.
+    pub fn fits_its_onnx_file(&self) -> bool {
+        self.source().is_some_and(|source| source.with_weights_of(self).is_ok())
+    }
+
+    fn source(&self) -> Option<&onnx::Source> {
+        self.source.0.as_deref()
+    }
+
+    /// Takes over what the model that it was fine-tuned from knows of its file and its classes.
+    pub(crate) fn descend_from(&mut self, original: &Self) {
+        self.import.clone_from(&original.import);
+        self.source.clone_from(&original.source);
+        self.class_names = self.class_names.take().or_else(|| original.class_names.clone());
+    }
+
+    /// An imported model behind these layers, in place of any that it has.
+    fn with_front(self, front: Description) -> Result<Self> {
+        let weights = Self::new(self.architecture.with_description(front)?, self.parameters)?;
+        Ok(Self { architecture: weights.architecture, parameters: weights.parameters, ..self })
     }
 
     /// The scores in its export: one for each class, or one for both if its file had only one.

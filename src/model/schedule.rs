@@ -38,6 +38,6 @@ pub struct Hyperparameters {
     pub epsilon: f32,
     /// The size of the attack's steps, which keeps its proportion to ε.
     pub step_size: f32,
-    /// Adam's learning rate.
+    /// The optimiser's learning rate.
     pub learning_rate: f32,
 }

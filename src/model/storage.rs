@@ -5,13 +5,13 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
-use super::import::Import;
+use super::import::{Buffer, Import};
 use super::{Architecture, Model, OnnxOptions, Training, onnx};
 use crate::container::{self, Format, Parsed, Tensor};
 use crate::graph::Parameter;
 use crate::{Error, Result, Shape};
 
-/// Version 2 adds imported graphs. A model with none is still written as version 1.
+/// Version 2 adds imported graphs and further layers. A model with neither is still written as version 1.
 const FORMAT: Format = Format { name: "model", version: 2 };
 
 #[derive(Serialize, Deserialize)]
@@ -59,13 +59,16 @@ impl Model {
     }
 
     /// Writes the model, whole or not at all. The same model always gives the same bytes.
-    /// A name that ends in `.onnx` gets [`Model::export`]'s file.
+    /// A name that ends in `.onnx` gets [`Model::export`]'s file. But a model that was fine-tuned
+    /// from an ONNX file gets that file with new weights, where it [fits](Model::fits_its_onnx_file).
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        container::save(
-            path,
-            if names_onnx(path) { onnx::export(self, true) } else { self.encode() },
-        )
+        if !names_onnx(path) {
+            return container::save(path, self.encode());
+        }
+        let source = self.source().filter(|_| self.training.is_some());
+        let own = source.and_then(|source| source.with_weights_of(self).ok());
+        container::save(path, own.map_or_else(|| onnx::export(self, true), Ok))
     }
 
     /// Reads the content of a file of gibbon's own, or of an ONNX file that has no side file.
@@ -114,7 +117,10 @@ impl Model {
     }
 
     pub(crate) fn encode(&self) -> Parsed<Vec<u8>> {
-        let version = if self.architecture.has_imported_graph() { FORMAT.version } else { 1 };
+        let version = if self.architecture.is_in_version_1() { 1 } else { FORMAT.version };
+        let mut tensors = self.tensors("");
+        let buffers = self.import.iter().flat_map(|import| import.buffers.iter().flatten());
+        tensors.extend(buffers.map(Buffer::tensor));
         Format { version, ..FORMAT }.encode(
             &Metadata {
                 architecture: self.architecture.clone(),
@@ -124,7 +130,7 @@ impl Model {
                 run: self.run.clone(),
                 class_names: self.class_names.clone(),
             },
-            &self.tensors(""),
+            &tensors,
         )
     }
 
@@ -134,6 +140,27 @@ impl Model {
         let import = imported.then(|| import.unwrap_or_default());
         let weights = Self::from_tensors(architecture, &SafeTensors::deserialize(bytes)?, "")?;
         Ok(Self { training, import, class_names, run, ..weights })
+    }
+}
+
+impl Buffer {
+    fn tensor(&self) -> Tensor {
+        let Self { name, dims, values, .. } = self;
+        let values = values.iter().copied();
+        match self.is_whole {
+            true => Tensor::new(
+                name,
+                Dtype::I64,
+                dims.clone(),
+                &Vec::from_iter(values.map(|it| it as i64)),
+            ),
+            false => Tensor::new(
+                name,
+                Dtype::F32,
+                dims.clone(),
+                &Vec::from_iter(values.map(|it| it as f32)),
+            ),
+        }
     }
 }
 

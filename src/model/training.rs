@@ -4,7 +4,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use serde::{Deserialize, Serialize};
 
-use super::{Hyperparameters, Norm, Schedule};
+use super::{Augment, Decay, Hyperparameters, Norm, Optimizer, Schedule};
 use crate::Result;
 use crate::error::{ensure, ensure_fraction};
 
@@ -117,13 +117,37 @@ pub struct Training {
     /// Images in each step
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().batch_size))]
     pub batch_size: usize,
-    /// Adam's learning rate
+    /// The optimiser's learning rate, at its highest
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().learning_rate))]
     pub learning_rate: f32,
     /// How the learning rate changes
     #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
     pub schedule: Schedule,
-    /// Decides the first weights, the order of the images, the noise and the dropout
+    /// What turns gradients into steps
+    #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
+    pub optimizer: Optimizer,
+    /// The momentum of sgd
+    #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().momentum))]
+    pub momentum: f32,
+    /// As in PyTorch's optimiser of the same name
+    #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().weight_decay))]
+    pub weight_decay: f32,
+    /// The parameters that the weight decay reaches
+    #[cfg_attr(feature = "cli", arg(long, value_enum, default_value_t))]
+    pub decay: Decay,
+    /// Random changes to each image: none, or any of crop, flip and cutout with commas
+    #[cfg_attr(feature = "cli", arg(long, value_name = "LIST", default_value_t))]
+    pub augment: Augment,
+    /// Grade and save a moving average of the weights, with this decay, such as 0.995. 0 is off
+    #[cfg_attr(feature = "cli", arg(long, value_name = "DECAY", default_value_t))]
+    pub ema: f32,
+    /// The share of each label that is spread over all classes
+    #[cfg_attr(feature = "cli", arg(long, value_name = "SHARE", default_value_t))]
+    pub label_smoothing: f32,
+    /// Leave the parameters whose names start with any of these as they are
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PREFIX", value_delimiter = ','))]
+    pub freeze: Vec<String>,
+    /// Decides the first weights, the order of the images, and all other random numbers
     #[cfg_attr(feature = "cli", arg(long, default_value_t = Self::default().seed))]
     pub seed: u64,
 }
@@ -148,6 +172,14 @@ impl Default for Training {
             batch_size: 50,
             learning_rate: 1e-4,
             schedule: Schedule::Constant,
+            optimizer: Optimizer::Adam,
+            momentum: 0.9,
+            weight_decay: 0.0,
+            decay: Decay::All,
+            augment: Augment::default(),
+            ema: 0.0,
+            label_smoothing: 0.0,
+            freeze: Vec::new(),
             seed: 0,
         }
     }
@@ -215,6 +247,21 @@ impl Training {
         }
     }
 
+    /// These settings with another optimiser, and a learning rate and a weight decay that go as far
+    /// under it.
+    pub fn with_optimizer(self, optimizer: Optimizer) -> Self {
+        // Adam's steps have the size of the rate, and SGD's are about fifty times smaller.
+        let pace = |it| if it == Optimizer::Sgd { 50.0 } else { 1.0 };
+        // Adam would blow up a decay in the gradient, so there it is as small as SGD's.
+        let decay = |it| if it == Optimizer::AdamW { 50.0 } else { 1.0 };
+        Self {
+            optimizer,
+            learning_rate: self.learning_rate * pace(optimizer) / pace(self.optimizer),
+            weight_decay: self.weight_decay * decay(optimizer) / decay(self.optimizer),
+            ..self
+        }
+    }
+
     /// These settings with the method's own spelt out, as a model records them.
     pub fn resolved(&self) -> Self {
         let alpha = Some(self.alpha());
@@ -242,6 +289,20 @@ impl Training {
             rate > 0.0 && rate.is_finite(),
             Setting,
             "the learning rate must be above 0, but is {rate}"
+        );
+        ensure_fraction("the label smoothing", self.label_smoothing)?;
+        for (name, value) in [("the momentum", self.momentum), ("the average's decay", self.ema)] {
+            ensure!(
+                (0.0..1.0).contains(&value),
+                Setting,
+                "{name} must lie in [0, 1), but is {value}"
+            );
+        }
+        let decay = self.weight_decay;
+        ensure!(
+            decay >= 0.0 && decay.is_finite(),
+            Setting,
+            "the weight decay must be at least 0, but is {decay}"
         );
         ensure!(self.epochs > 0, Setting, "epochs must be at least 1");
         ensure!(self.batch_size > 0, Setting, "the batch size must be at least 1");

@@ -4,6 +4,7 @@ use super::{Gradients, Mode, Network, Pass};
 use crate::error::ensure;
 use crate::gpu::{Gpu, SUBMISSION_FLOPS};
 use crate::graph::{Scope, Wanted};
+use crate::kernel::{Clock, Clocks};
 use crate::{Error, Result};
 
 /// More images than this make no adapter faster.
@@ -51,8 +52,10 @@ impl Network {
             images: wanted.images,
             parameters: wanted.parameters.then_some(&gradients),
         };
-        let forward = pass.forward(pass.batch(), Mode::Search)?;
-        forward.then(pass.backward(pass.batch(), Mode::Search, gradients)?).peak_bytes()
+        let clocks = Clocks::new(network.gpu(), &vec![Clock::default(); self.models])?;
+        let mode = if pass.graph().mixes_images() { Mode::Training(&clocks) } else { Mode::Search };
+        let forward = pass.forward(pass.batch(), mode)?;
+        forward.then(pass.backward(pass.batch(), mode, gradients)?).peak_bytes()
     }
 
     /// The most images, over all models, whose values fit the adapter's buffers and whose dispatches

@@ -16,7 +16,7 @@ pub use summary::{LayerSummary, Summary};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Gpu, KeptMirrors};
 use crate::graph::rewrite::{self, Widening};
-use crate::graph::{Graph, Rewrite, Wanted};
+use crate::graph::{Block, Graph, Parameter, Rewrite, Wanted};
 use crate::kernel::Kernels;
 use crate::model::{Architecture, Model};
 use crate::{Result, check};
@@ -32,6 +32,8 @@ pub struct Network {
     /// The forward pass, after the rewrites that come before the gradients.
     graph: Arc<Graph>,
     rewrites: Arc<[Rewrite]>,
+    /// The starts of the names of the parameters that training leaves as they are.
+    frozen: Arc<[String]>,
     /// For each of the graph's blocks, every model's values.
     parameters: Vec<Buffer>,
     widenings: Vec<Widening>,
@@ -77,19 +79,24 @@ impl Network {
         let mut graph = architecture.graph().clone();
         let mut blocks: Vec<Vec<_>> =
             models.iter().map(|it| it.parameters().iter().map(Into::into).collect()).collect();
-        let mut widenings: Vec<_> =
-            graph.blocks().iter().map(|block| Widening::none(block.size())).collect();
+        let mut widenings = None;
         for rewrite in Rewrite::ALL.iter().filter(|it| rewrites.contains(it)) {
             match rewrite {
                 Rewrite::FoldPadding => graph = rewrite::fold_padding(graph),
                 Rewrite::FoldScales => graph = rewrite::fold_scales(graph, &mut blocks),
                 Rewrite::PoolBeforeRelu => graph = rewrite::pool_before_relu(graph),
                 Rewrite::SplitLargePools => graph = rewrite::split_large_pools(graph),
-                Rewrite::Widen => (graph, widenings) = rewrite::widen(graph),
+                Rewrite::Widen => {
+                    let (wide, changes) = rewrite::widen(graph);
+                    graph = wide;
+                    widenings = Some(changes);
+                }
                 // These wait for the outputs and the gradients, which differ from pass to pass.
                 Rewrite::MergeMaps | Rewrite::KeepBits | Rewrite::Fuse => {}
             }
         }
+        let unwidened = || graph.blocks().iter().map(|it| Widening::none(it.size())).collect();
+        let widenings: Vec<_> = widenings.unwrap_or_else(unwidened);
         let upload = |(block, widening): (usize, &Widening)| {
             let buffer = kernels.gpu().zeros(models.len() * widening.size())?;
             for (model, own) in blocks.iter().enumerate() {
@@ -106,6 +113,7 @@ impl Network {
             architecture: Arc::new(architecture.clone()),
             graph: Arc::new(graph),
             rewrites: rewrites.into(),
+            frozen: Arc::default(),
             parameters: widenings.iter().enumerate().map(upload).collect::<Result<_>>()?,
             widenings,
             kept: rewrites.contains(&Rewrite::FoldScales).then(KeptMirrors::default),
@@ -115,21 +123,52 @@ impl Network {
     }
 
     /// The graph that a pass runs, with these gradients and every rewrite. Only one with the
-    /// parameters' gradients has dropout.
+    /// parameters' gradients has dropout, and batch norms that take the batch's statistics.
     pub fn graph(&self, wanted: Wanted) -> Graph {
         let mut graph = (*self.graph).clone();
-        if !wanted.parameters {
-            graph = rewrite::without_dropout(graph);
-        }
+        let any_frozen = |block: &Block| block.parameters.iter().any(|it| self.is_frozen(it));
+        graph = match wanted.parameters {
+            true => rewrite::with_batch_statistics(graph, any_frozen),
+            false => rewrite::without_dropout(graph),
+        };
         if self.rewrites.contains(&Rewrite::MergeMaps) {
             graph = rewrite::merge_maps(graph);
         }
-        graph = graph.with_gradients(wanted);
+        let all_frozen = |block: &Block| block.parameters.iter().all(|it| self.is_frozen(it));
+        graph = graph.with_gradients(wanted).without_gradients_of(all_frozen);
         if self.rewrites.contains(&Rewrite::KeepBits) {
             graph = rewrite::keep_bits(graph);
         }
         graph = self.kernels.with_suitable_masks(graph);
         if self.rewrites.contains(&Rewrite::Fuse) { rewrite::fuse(graph) } else { graph }
+    }
+
+    /// This network, in which the parameters whose names start with these get no gradient. A batch norm
+    /// among them keeps to its running statistics.
+    pub(crate) fn with_frozen(&self, prefixes: &[String]) -> Result<Self> {
+        let parameters = || self.graph.blocks().iter().flat_map(|block| &block.parameters);
+        for prefix in prefixes {
+            let mut starts: Vec<_> =
+                parameters().filter_map(|it| it.name.split('.').next()).collect();
+            starts.dedup();
+            starts.truncate(12);
+            ensure!(
+                parameters().any(|it| it.is_under(prefix)),
+                Setting,
+                "`Training::freeze` has {prefix:?}, but no parameter's name starts so. \
+                 The first names start with {starts:?}"
+            );
+        }
+        Ok(Self { frozen: prefixes.into(), ..self.clone() })
+    }
+
+    pub(crate) fn is_frozen(&self, parameter: &Parameter) -> bool {
+        self.frozen.iter().any(|prefix| parameter.is_under(prefix))
+    }
+
+    /// The values that a block's first parameter has on the device.
+    pub(crate) fn first_parameter_size(&self, block: usize) -> usize {
+        self.widenings[block].first_size(self.graph.blocks()[block].parameters[0].size())
     }
 
     /// This network without the last layers that only squash its logits, such as a sigmoid. Its
@@ -156,7 +195,12 @@ impl Network {
     /// Waits for all work so far, and copies a trainable network's models to the host.
     pub fn download(&self) -> Result<Vec<Model>> {
         self.check_trainable()?;
-        let models = self.read_parameters(&self.parameters)?;
+        self.models_with(&self.parameters)
+    }
+
+    /// Models that have these buffers in place of its parameters.
+    pub(crate) fn models_with(&self, buffers: &[Buffer]) -> Result<Vec<Model>> {
+        let models = self.read_parameters(buffers)?;
         models.into_iter().map(|blocks| Model::new(self.architecture().clone(), blocks)).collect()
     }
 

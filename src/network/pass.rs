@@ -8,7 +8,7 @@ use super::Network;
 use crate::Result;
 use crate::error::ensure;
 use crate::gpu::{Arena, Buffer, Plan};
-use crate::graph::{Graph, Phase, Port, Wanted};
+use crate::graph::{Channelwise, Graph, Op, Phase, Port, Wanted};
 use crate::kernel::{Ball, Batch, Clocks, Kernels, Scores};
 use crate::lower::{Lowering, Request, words};
 use crate::model::Norm;
@@ -20,7 +20,8 @@ pub enum Mode<'a> {
     Inference,
     /// An attack's search: dropout is off, and the arithmetic is the network's.
     Search,
-    /// Training: these clocks decide what dropout drops, and the arithmetic is the network's.
+    /// Training: these clocks decide what dropout drops, and the arithmetic is the network's. Only here
+    /// does a batch norm take the batch's statistics, and not its running ones.
     Training(&'a Clocks),
 }
 
@@ -41,6 +42,8 @@ pub struct Pass {
     network: Network,
     whole: Batch,
     lowering: Lowering,
+    /// For the modes other than training, if batch norms make their graph another.
+    outside_training: Option<Lowering>,
     /// All of its plans take their scratch memory from here.
     arena: Arena,
     /// What the network reads.
@@ -57,10 +60,15 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// Room for forward passes, and for backward passes to these gradients. It can train with dropout
-    /// only if it has the parameters'.
+    /// Room for forward passes, and for backward passes to these gradients. It can train only if it
+    /// has the parameters', which a network with batch norm gives only in [`Mode::Training`].
     pub fn new(network: &Network, capacity: usize, wanted: Wanted) -> Result<Self> {
-        Self::of_graph(network, network.graph(wanted).into(), capacity)
+        let mut pass = Self::of_graph(network, network.graph(wanted).into(), capacity)?;
+        if pass.graph().mixes_images() {
+            let graph = network.graph(Wanted { parameters: false, ..wanted });
+            pass.outside_training = Some(Lowering::new(network.gpu(), graph.into(), pass.whole)?);
+        }
+        Ok(pass)
     }
 
     pub(super) fn of_graph(network: &Network, graph: Arc<Graph>, capacity: usize) -> Result<Self> {
@@ -80,6 +88,7 @@ impl Pass {
             logit_gradient: gpu.zeros(size_of(Port::Logits))?,
             image_gradient: gpu.zeros(size_of(Port::ImageGradient))?,
             lowering: Lowering::new(gpu, graph, whole)?,
+            outside_training: None,
         })
     }
 
@@ -149,8 +158,10 @@ impl Pass {
     }
 
     /// Like [`Pass::forward`], where the images of `batch` outside `fresh` go through a pass without
-    /// dropout earlier in the same plan. Their values are kept as far as the first dropout layer.
+    /// dropout earlier in the same plan. Their values are kept as far as the first dropout layer,
+    /// unless batch norms make them differ.
     pub(crate) fn forward_reusing(&self, batch: Batch, fresh: Batch, mode: Mode) -> Result<Plan> {
+        let fresh = if self.outside_training.is_some() { batch } else { fresh };
         let plan = self.plan(Phase::Forward, [batch, fresh], mode, Vec::new())?;
         Ok(self.self_checked(plan, mode, [batch, fresh], Wanted::NONE))
     }
@@ -160,19 +171,41 @@ impl Pass {
         let blocks = self.network.parameters.len();
         let given = gradients.parameters.map_or(blocks, <[_]>::len);
         ensure!(given == blocks, Mismatch, "backward: {given} buffers for {blocks} layers");
+        let graph = self.lowering(mode).graph();
+        ensure!(
+            (!gradients.images || graph.outputs().contains_key(&Port::ImageGradient))
+                && (gradients.parameters.is_none() || graph.trains()),
+            Mismatch,
+            "backward: this pass was made without those gradients"
+        );
         let mut outputs =
             Vec::from_iter(gradients.images.then_some((Port::ImageGradient, &self.image_gradient)));
         outputs
             .extend((0..).map(Port::BlockGradient).zip(gradients.parameters.unwrap_or_default()));
-        ensure!(
-            outputs.iter().all(|(port, _)| self.graph().outputs().contains_key(port)),
-            Mismatch,
-            "backward: this pass was made without those gradients"
-        );
         let plan = self.plan(Phase::Backward, [batch; 2], mode, outputs)?;
         let wanted =
             Wanted { images: gradients.images, parameters: gradients.parameters.is_some() };
         Ok(self.self_checked(plan, mode, [batch; 2], wanted))
+    }
+
+    /// Moves each batch norm's running statistics towards those of a forward pass in training, which
+    /// must come earlier in the same plan.
+    pub fn update_statistics(&self) -> Result<Plan> {
+        let Network { kernels, parameters, models, .. } = &self.network;
+        let mut plan = Plan::new(kernels.gpu());
+        for (port, &value) in self.graph().outputs() {
+            let node = &self.graph()[value];
+            if let (&Port::Statistics(block), Op::Channelwise(Channelwise::Moments(norm), _)) =
+                (port, &node.op)
+                && let Some(latest) = self.lowering.buffer(value)
+            {
+                let sizes = [*models, node.result.size()];
+                let step =
+                    kernels.average(sizes, 1.0 - norm.momentum, None, latest, &parameters[block]);
+                plan.append(step?.named(&node.layer));
+            }
+        }
+        Ok(plan.sharing(&self.arena))
     }
 
     fn plan(
@@ -184,7 +217,7 @@ impl Pass {
     ) -> Result<Plan> {
         let clocks = if let Mode::Training(clocks) = mode { Some(clocks) } else { None };
         ensure!(
-            clocks.is_none() || self.graph().outputs().contains_key(&Port::BlockGradient(0)),
+            clocks.is_none() || self.graph().trains(),
             Mismatch,
             "only a pass with the parameters' gradients can train"
         );
@@ -202,10 +235,15 @@ impl Pass {
             .collect();
         let request =
             Request { kernels: &self.kernels(mode), phase, ports: &ports, batch, fresh, clocks };
-        Ok(self.lowering.plan(&request)?.sharing(&self.arena))
+        Ok(self.lowering(mode).plan(&request)?.sharing(&self.arena))
     }
 
-    pub(super) fn graph(&self) -> &Arc<Graph> {
+    pub(super) fn lowering(&self, mode: Mode) -> &Lowering {
+        let other = self.outside_training.as_ref().filter(|_| !matches!(mode, Mode::Training(_)));
+        other.unwrap_or(&self.lowering)
+    }
+
+    pub(crate) fn graph(&self) -> &Arc<Graph> {
         self.lowering.graph()
     }
 

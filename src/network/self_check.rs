@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use super::{Gradients, Mode, Network, Pass};
 use crate::gpu::{Buffer, Plan};
 use crate::graph::rewrite::Widening;
-use crate::graph::{Graph, Port, Wanted};
+use crate::graph::{Graph, Op, Port, Wanted};
 use crate::kernel::{Batch, Clock, Clocks, Precision};
 use crate::reference::{Net, distance, widen};
 use crate::{Result, check};
@@ -63,7 +63,7 @@ impl Pass {
                 models: 1,
                 ..network.clone()
             },
-            graph: self.graph().clone(),
+            graph: self.lowering(mode).graph().clone(),
             precision: self.kernels(mode).precision(),
             is_training: matches!(mode, Mode::Training(_)),
             batch,
@@ -84,6 +84,8 @@ impl Work {
         let blocks = self.network.parameters.iter().zip(&self.network.widenings).map(first_model);
         let net = Net::of_graph((*self.graph).clone(), blocks.collect::<Result<_>>()?);
         let images = if self.graph.flops() > HEAVY_FLOPS { 1 } else { 2 };
+        // A batch norm on two values gives ±1 whatever they are, and so hides any fault before it.
+        let images = if self.graph.mixes_images() { images + 2 } else { images };
         let pass = Pass::of_graph(&self.network, self.graph.clone(), images)?;
 
         let mut mismatch = None;
@@ -117,21 +119,20 @@ impl Work {
 #[derive(Clone)]
 struct Sample<'a> {
     work: &'a Work,
-    images: Vec<Vec<f64>>,
-    logit_gradients: Vec<Vec<f64>>,
+    images: Vec<f64>,
+    logit_gradients: Vec<f64>,
     found: Results,
 }
 
 impl<'a> Sample<'a> {
     fn run(work: &'a Work, pass: &Pass, seed: u64) -> Result<Self> {
         let gpu = work.network.gpu();
-        let count = pass.batch().images();
         let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let mut fill = |buffer: &Buffer, low: f32| -> Result<Vec<Vec<f64>>> {
+        let mut fill = |buffer: &Buffer, low: f32| -> Result<Vec<f64>> {
             let values: Vec<_> =
                 (0..buffer.size()).map(|_| random.random_range(low..1.0)).collect();
             gpu.write(buffer, 0, &values)?;
-            Ok(values.chunks(values.len().div_ceil(count)).map(widen).collect())
+            Ok(widen(&values))
         };
         let images = fill(&pass.images, 0.0)?;
         let logit_gradients = fill(&pass.logit_gradient, -1.0)?;
@@ -162,31 +163,16 @@ impl<'a> Sample<'a> {
         let mut outputs = vec![(Port::Logits, pass.scores().logits)];
         outputs.extend(work.wanted.images.then_some((Port::ImageGradient, &pass.image_gradient)));
         outputs.extend((0..).map(Port::BlockGradient).zip(&buffers));
+        outputs.retain(|(port, _)| work.graph.outputs().contains_key(port));
         let found = outputs.into_iter().map(|(port, buffer)| Ok((port, widen(&gpu.read(buffer)?))));
         Ok(Self { work, images, logit_gradients, found: found.collect::<Result<_>>()? })
     }
 
     fn expected(&self, net: &Net) -> Results {
-        let mut results = Results::new();
-        for (row, image) in self.images.iter().enumerate() {
-            let mut evaluation =
-                net.evaluate(image, self.work.is_training.then_some((Clock::default(), row)));
-            evaluation.give(
-                Port::LogitGradient,
-                self.logit_gradients.get(row).map_or(&[][..], Vec::as_slice),
-            );
-            for &port in self.found.keys() {
-                let own = evaluation.output(port);
-                let total = results.entry(port).or_default();
-                match port {
-                    Port::BlockGradient(_) if row > 0 => {
-                        total.iter_mut().zip(own).for_each(|(sum, own)| *sum += own)
-                    }
-                    _ => total.extend(own),
-                }
-            }
-        }
-        results
+        let dropping = self.work.is_training.then_some((Clock::default(), 0));
+        let mut evaluation = net.evaluate(&self.images, dropping);
+        evaluation.give(Port::LogitGradient, &self.logit_gradients);
+        self.found.keys().map(|&port| (port, evaluation.output(port).to_vec())).collect()
     }
 
     /// The reference's results, after each weight and pixel has been moved by up to `noise` of itself.
@@ -194,7 +180,7 @@ impl<'a> Sample<'a> {
         let mut random = ChaCha8Rng::seed_from_u64(SAMPLES);
         let mut net = net.clone();
         let mut sample = self.clone();
-        for value in net.parameters.iter_mut().chain(&mut sample.images).flatten() {
+        for value in net.parameters.iter_mut().chain([&mut sample.images]).flatten() {
             *value *= 1.0 + random.random_range(-noise..noise);
         }
         sample.expected(&net)
@@ -209,10 +195,21 @@ impl<'a> Sample<'a> {
         };
         // A network whose terms cancel magnifies rounding. The reference shows how much, if needed.
         let rounded = std::cell::LazyCell::new(|| self.expected_with_noise(net, rounding));
+        // Before a norm or a softmax, a gradient's terms can cancel, and leave only their rounding.
+        let largest = |values: &[f64]| values.iter().fold(0.0, |most: f64, it| most.max(it.abs()));
+        let may_cancel =
+            self.work.graph.nodes().any(|(_, it)| matches!(it.op, Op::Channelwise(..)));
+        let is_cancellable = |port: &Port| may_cancel && matches!(port, Port::BlockGradient(_));
+        let gradients = expected.iter().filter(|(port, _)| is_cancellable(port));
+        let floor = SENSITIVITY_FACTOR
+            * rounding
+            * gradients.map(|(_, it)| largest(it)).fold(0.0, f64::max);
         expected.iter().find_map(|(&port, exact)| {
+            let is_rounding = || self.found[&port].iter().chain(exact).all(|it| it.abs() <= floor);
             let error = distance(&self.found[&port], exact);
             let tolerance = if port == Port::Logits { for_logits } else { for_gradients };
             let agrees = error <= tolerance
+                || (is_cancellable(&port) && is_rounding())
                 || error <= SENSITIVITY_FACTOR * distance(&rounded[&port], exact);
             (!agrees).then_some((port, error))
         })

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::Network;
 use crate::Result;
 use crate::gpu::{Gpu, StandIn};
-use crate::graph::{Graph, Scope, Wanted};
+use crate::graph::{Graph, Op, Port, Value, Wanted};
 use crate::kernel::Kernels;
 use crate::model::Model;
 
@@ -17,7 +17,7 @@ const PLANNED_IMAGES: usize = 9;
 pub struct Summary {
     /// In the order that they run. Those of a file that only reshape, or work on constants, are left out.
     pub layers: Vec<LayerSummary>,
-    /// The weights and biases of its convolutions and dense layers.
+    /// The values that have a gradient: weights, biases, norms and embeddings.
     pub parameters: usize,
     /// Floating-point operations in the products of a forward pass.
     pub flops: u64,
@@ -65,14 +65,19 @@ impl Summary {
 fn layers(graph: &Graph) -> Vec<LayerSummary> {
     let nodes: Vec<_> = graph.nodes().map(|(_, node)| node).filter(|it| it.is_computed()).collect();
     let layers = nodes.chunk_by(|a, b| a.layer == b.layer).map(|nodes| {
-        let inputs = nodes.iter().flat_map(|node| &node.inputs).map(|&input| &graph[input].result);
+        let block = |&input: &Value| match graph[input].op {
+            Op::Input(Port::Block(index), _) => Some(&graph.blocks()[index]),
+            _ => None,
+        };
+        let blocks = nodes.iter().flat_map(|node| &node.inputs).filter_map(block);
         let mut operations: Vec<_> = nodes.iter().map(|node| node.op.name()).collect();
+        operations.retain(|&name| name != "broadcast");
         operations.dedup();
         LayerSummary {
             name: nodes[0].layer.clone(),
             operations,
             output: nodes[nodes.len() - 1].result.dims.clone(),
-            parameters: inputs.filter(|it| it.scope == Scope::Model).map(|it| it.size()).sum(),
+            parameters: blocks.filter(|it| !it.is_statistics()).map(|it| it.size()).sum(),
             flops: nodes.iter().map(|node| node.op.flops()).sum(),
         }
     });

@@ -1,4 +1,4 @@
-//! The mathematics in plain `f64` loops, one image at a time, with the kernels' layouts.
+//! The mathematics in plain `f64` loops, with the kernels' layouts.
 //! The self-check, the tests, `verify` and `bench` compare the device with it.
 
 mod graph;
@@ -9,6 +9,7 @@ mod square;
 mod squeeze;
 mod steps;
 mod training;
+mod update;
 
 pub use graph::{Dropping, Evaluation};
 pub(crate) use lbfgs::Lbfgs;
@@ -17,8 +18,10 @@ pub(crate) use search::{Apgd, Budget, CarliniWagner, DeepFool, Jsma, Search, Str
 pub(crate) use square::Square;
 pub use squeeze::{Squeezed, squeeze, squeeze_gradient};
 pub use steps::{
-    Adam, Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random, ratio,
+    Ball, cross_entropy, divergence, dropout_factors, log_odds, margin, random, ratio,
+    smoothed_cross_entropy,
 };
+pub use update::{Optimizing, augmented, average};
 
 use crate::graph::compute::add_to;
 pub use crate::graph::compute::moves::{gather, scatter_add};

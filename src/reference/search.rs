@@ -1,6 +1,7 @@
 //! What the searches share, and the turns of APGD, DeepFool, Carlini–Wagner and JSMA.
 
-use super::Adam;
+use super::Optimizing;
+use crate::kernel::Update;
 use crate::model::Norm;
 
 /// Where one image may go.
@@ -223,7 +224,7 @@ pub struct CarliniWagner {
     succeeded: Option<f64>,
     fooled: bool,
     point: Vec<f64>,
-    adam: Adam,
+    adam: Optimizing,
 }
 
 impl CarliniWagner {
@@ -236,7 +237,7 @@ impl CarliniWagner {
             succeeded: None,
             fooled: false,
             point: Vec::new(),
-            adam: Adam::new(0),
+            adam: Optimizing::new(Update::adam(0)),
         }
     }
 
@@ -247,7 +248,7 @@ impl CarliniWagner {
             if budget.clip { (0.999 * (2.0 * share - 1.0)).atanh() } else { 0.0 }
         };
         self.point = (0..budget.original.len()).map(start).collect();
-        self.adam = Adam::new(self.point.len());
+        self.adam = Optimizing::new(Update::adam(self.point.len()));
         self.fooled = false;
     }
 

@@ -1,4 +1,4 @@
-//! Losses, random numbers, changes to images, and the optimiser.
+//! Losses, random numbers and changes to images.
 
 use crate::kernel::{Clock, Noise, Purpose};
 use crate::model::Norm;
@@ -9,6 +9,18 @@ pub fn cross_entropy(logits: &[f64], label: usize) -> (f64, Vec<f64>) {
     gradient[label] = 0.0;
     gradient[label] = -gradient.iter().sum::<f64>();
     (normaliser - logits[label], gradient)
+}
+
+/// Cross-entropy against a label with this share of its weight spread over all classes.
+pub fn smoothed_cross_entropy(logits: &[f64], label: usize, share: f32) -> (f64, Vec<f64>) {
+    let (mut loss, mut gradient) = cross_entropy(logits, label);
+    let moved = f64::from(share) / logits.len() as f64;
+    for (class, logit) in logits.iter().enumerate() {
+        loss += moved * (logits[label] - logit);
+        gradient[label] += moved;
+        gradient[class] -= moved;
+    }
+    (loss, gradient)
 }
 
 /// The log-odds against the label, and their gradient for the logits.
@@ -154,37 +166,5 @@ impl Ball<'_> {
             .zip(self.original)
             .map(|(change, original)| original + allowed(change))
             .collect()
-    }
-}
-
-/// Adam's state for one tensor.
-#[derive(Clone, Debug)]
-pub struct Adam {
-    /// The steps taken.
-    pub steps: u32,
-    /// The running mean of the gradient.
-    pub means: Vec<f64>,
-    /// The running mean of its square.
-    pub variances: Vec<f64>,
-}
-
-impl Adam {
-    /// The state before the first step.
-    pub fn new(size: usize) -> Self {
-        Self { steps: 0, means: vec![0.0; size], variances: vec![0.0; size] }
-    }
-
-    /// Moves the parameters by one step.
-    pub fn step(&mut self, parameters: &mut [f64], gradient: &[f64], learning_rate: f64) {
-        self.steps += 1;
-        let correction = |decay: f64| 1.0 - decay.powf(self.steps.into());
-        let for_mean = correction(0.9);
-        let for_variance = correction(0.999);
-        for (i, slope) in gradient.iter().enumerate() {
-            self.means[i] = 0.9 * self.means[i] + 0.1 * slope;
-            self.variances[i] = 0.999 * self.variances[i] + 0.001 * slope * slope;
-            let deviation = (self.variances[i] / for_variance).sqrt();
-            parameters[i] -= learning_rate * self.means[i] / for_mean / (deviation + 1e-8);
-        }
     }
 }

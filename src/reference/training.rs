@@ -1,6 +1,6 @@
 //! The loss of one training step.
 
-use super::{Backward, Ball, Net, cross_entropy, divergence, log_odds, random};
+use super::{Backward, Ball, Net, divergence, log_odds, random, smoothed_cross_entropy};
 use crate::graph::Port;
 use crate::kernel::{Clock, Noise, Purpose};
 use crate::model::{Hyperparameters, Method, Training};
@@ -63,7 +63,7 @@ impl Net {
         rows
     }
 
-    /// The loss of those rows, for a batch of `images`, with dropout on.
+    /// The loss of those rows, for a batch of `images`, in training.
     pub fn training_loss(
         &self,
         rows: &[Row],
@@ -71,32 +71,22 @@ impl Net {
         training: &Training,
         clock: Clock,
     ) -> Backward {
-        let logits: Vec<_> = (0..rows.len())
-            .map(|row| {
-                self.evaluate(&rows[row].1, Some((clock, row))).output(Port::Logits).to_vec()
-            })
-            .collect();
         let trades = training.method == Method::Trades && training.alpha() > 0.0;
         let pull = f64::from(training.alpha() * training.trades_weight) / images as f64;
-        let mut total = self.zero();
-        for (row, (weight, image, label)) in rows.iter().enumerate() {
-            let mut parts = vec![(*weight, cross_entropy(&logits[row], *label))];
+        let batch: Vec<_> = rows.iter().map(|(_, image, _)| &image[..]).collect();
+        self.differentiate(&batch, Some(clock), |row, logits| {
+            let (weight, _, label) = rows[row];
+            let mut losses = vec![(
+                weight,
+                smoothed_cross_entropy(logits[row], label, training.label_smoothing),
+            )];
             if trades && row < 2 * images {
                 let (value, slopes) =
-                    divergence(&logits[row % images], &logits[row % images + images]);
-                parts.push((pull, (value / 2.0, slopes[row / images].clone())));
+                    divergence(logits[row % images], logits[row % images + images]);
+                losses.push((pull, (value / 2.0, slopes[row / images].clone())));
             }
-            self.differentiate(image, Some((clock, row)), &mut total, |logits| {
-                let slope = |class: usize| {
-                    parts.iter().map(|(weight, (_, slopes))| weight * slopes[class]).sum()
-                };
-                (
-                    parts.iter().map(|(weight, (value, _))| weight * value).sum(),
-                    (0..logits.len()).map(slope).collect(),
-                )
-            });
-        }
-        total
+            losses
+        })
     }
 
     fn adversary(

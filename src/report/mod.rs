@@ -11,6 +11,7 @@ mod page;
 pub mod picture;
 pub mod sweep;
 mod table;
+pub mod training;
 
 pub use page::is_page;
 pub use table::{Table, percent};

@@ -139,7 +139,7 @@ pub struct Grid {
     /// Sizes of the noise in training (default: 0.25)
     #[cfg_attr(feature = "cli", arg(long = "zeta", value_name = "LIST"))]
     pub zetas: Option<Values<f32>>,
-    /// Adam's learning rates (default: 0.0001)
+    /// Learning rates (default: 0.0001, or 0.2 with batch norm)
     #[cfg_attr(feature = "cli", arg(long = "learning-rate", value_name = "LIST"))]
     pub learning_rates: Option<Values<f32>>,
     /// Seeds, as in 0:4 (default: 0)

@@ -5,33 +5,37 @@ use std::path::Path;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 
+use super::optimizer::Optimizing;
 use super::record::Settings;
 use super::run::History;
-use super::{Epoch, Run, Trainer};
+use super::{Epoch, Run, Start, Trainer};
 use crate::Result;
 use crate::container::{self, Format, Parsed, Tensor};
 use crate::data::Dataset;
 use crate::difference::first_difference;
 use crate::gpu::Buffer;
-use crate::kernel::{Kernels, Moments, Tuning};
-use crate::model::{Architecture, Model, Training};
+use crate::kernel::{Kernels, Tuning};
+use crate::model::{Model, Training};
 use crate::network::Network;
 
 const FORMAT: Format = Format { name: "checkpoint", version: 2 };
 
-/// A set of tensors that is laid out like the weights.
-struct Part {
-    /// What stands before a parameter's name. Adam's are PyTorch's words.
-    prefix: &'static str,
-    /// In version 1, the one tensor that held the set as a whole model file.
-    packed_as: &'static str,
-}
-
-const WEIGHTS: Part = Part { prefix: "", packed_as: "weights" };
-const MEANS: Part = Part { prefix: "optimizer.exp_avg.", packed_as: "means" };
-const VARIANCES: Part = Part { prefix: "optimizer.exp_avg_sq.", packed_as: "variances" };
-const BEST: Part = Part { prefix: "best.", packed_as: "best" };
+/// What stands before a parameter's name, in the sets of tensors that are laid out like the weights.
+const WEIGHTS: &str = "";
+const AVERAGE: &str = "average.";
+const BEST: &str = "best.";
+/// Version 1 holds each set as a whole model file, in a tensor of this name.
+const PACKED_AS: [(&str, &str); 4] = [
+    (WEIGHTS, "weights"),
+    ("optimizer.exp_avg.", "means"),
+    ("optimizer.exp_avg_sq.", "variances"),
+    (BEST, "best"),
+];
 const ROW_LOSSES: &str = "epoch.row_losses";
+
+fn optimizer_prefixes(training: &Training) -> Vec<String> {
+    training.optimizer.state().iter().map(|name| format!("optimizer.{name}.")).collect()
+}
 
 #[derive(Serialize, Deserialize)]
 struct Metadata {
@@ -48,8 +52,8 @@ struct Metadata {
 struct State {
     metadata: Metadata,
     weights: Model,
-    means: Model,
-    variances: Model,
+    optimizer: Vec<Model>,
+    average: Option<Model>,
     best: Option<Model>,
     /// Each row's loss in the epoch under way, as the device has summed it.
     row_losses: Vec<f32>,
@@ -62,45 +66,39 @@ impl Run {
         container::save(path.as_ref(), self.state()?.encode())
     }
 
-    /// Carries on from a checkpoint, which must have been made with these settings and this data.
-    pub fn resume(
+    /// Carries on from a checkpoint, which must have been made with this start, data and settings.
+    pub fn resume<'a>(
         path: impl AsRef<Path>,
         kernels: &Kernels,
-        architecture: &Architecture,
+        start: impl Into<Start<'a>>,
         data: &Dataset,
         training: &Training,
     ) -> Result<Self> {
-        let settings = Settings::new(architecture, data, training, kernels.precision());
-        container::load(path.as_ref(), |bytes| State::decode(bytes, &settings))?
-            .restore(kernels, data)
+        let start = start.into();
+        let settings = Settings::new(start, data, training, kernels.precision());
+        let state = container::load(path.as_ref(), |bytes| State::decode(bytes, &settings))?;
+        Ok(state.restore(kernels, data)?.started_from(start))
     }
 
     fn state(&self) -> Result<State> {
         let Self { trainer, histories, .. } = self;
         let network = trainer.pass().network();
-        let download = |buffers: &[Buffer]| {
-            Model::new(
-                network.architecture().clone(),
-                network.read_parameters(buffers)?.swap_remove(0),
-            )
-        };
-        let (means, variances): (Vec<_>, Vec<_>) =
-            trainer.moments.iter().cloned().map(|it| (it.means, it.variances)).unzip();
+        let download = |buffers: &[Buffer]| Ok(network.models_with(buffers)?.swap_remove(0));
+        let Optimizing { state, average } = &trainer.optimizing;
         let History { epochs, current, best } = histories[0].clone();
         let (best_epoch, best) = best.unzip();
-        let tuning = network.kernels().tuning().clone();
         Ok(State {
             metadata: Metadata {
                 settings: trainer.run.clone(),
-                tuning,
+                tuning: network.kernels().tuning().clone(),
                 steps: self.steps_taken(),
                 epochs,
                 current,
                 best_epoch,
             },
             weights: download(network.parameters())?,
-            means: download(&means)?,
-            variances: download(&variances)?,
+            optimizer: state.iter().map(|it| download(it)).collect::<Result<_>>()?,
+            average: average.as_deref().map(download).transpose()?,
             best,
             row_losses: network.gpu().read(&trainer.losses)?,
         })
@@ -116,16 +114,13 @@ pub(super) fn data_of(path: &Path) -> Option<String> {
 
 impl State {
     fn encode(&self) -> Parsed<Vec<u8>> {
-        let parts = [(WEIGHTS, &self.weights), (MEANS, &self.means), (VARIANCES, &self.variances)];
-        let parts = parts.into_iter().chain(self.best.as_ref().map(|best| (BEST, best)));
-        let mut tensors: Vec<_> =
-            parts.flat_map(|(part, model)| model.tensors(part.prefix)).collect();
-        tensors.push(Tensor::new(
-            ROW_LOSSES,
-            Dtype::F32,
-            vec![self.row_losses.len()],
-            &self.row_losses,
-        ));
+        let mut tensors = self.weights.tensors(WEIGHTS);
+        let prefixes = optimizer_prefixes(&self.metadata.settings.training);
+        tensors.extend(self.optimizer.iter().zip(prefixes).flat_map(|(it, own)| it.tensors(&own)));
+        tensors.extend(self.average.iter().flat_map(|it| it.tensors(AVERAGE)));
+        tensors.extend(self.best.iter().flat_map(|it| it.tensors(BEST)));
+        let rows = vec![self.row_losses.len()];
+        tensors.push(Tensor::new(ROW_LOSSES, Dtype::F32, rows, &self.row_losses));
         FORMAT.encode(&self.metadata, &tensors)
     }
 
@@ -141,8 +136,10 @@ impl State {
             return Err(ill_fitting.into());
         }
         let tensors = SafeTensors::deserialize(bytes)?;
-        let read = |Part { prefix, packed_as }| -> Parsed<Model> {
-            let Ok(packed) = tensors.tensor(packed_as) else {
+        let read = |prefix: &str| -> Parsed<Model> {
+            let packed = PACKED_AS.iter().find(|it| it.0 == prefix);
+            let packed = packed.and_then(|(_, name)| tensors.tensor(name).ok());
+            let Some(packed) = packed.filter(|it| it.dtype() == Dtype::U8) else {
                 return Model::from_tensors(wanted.architecture.clone(), &tensors, prefix);
             };
             let model = Model::decode(packed.data())?;
@@ -152,10 +149,11 @@ impl State {
                 Err(ill_fitting.into())
             }
         };
+        let prefixes = optimizer_prefixes(&wanted.training);
         Ok(Self {
             weights: read(WEIGHTS)?,
-            means: read(MEANS)?,
-            variances: read(VARIANCES)?,
+            optimizer: prefixes.iter().map(|it| read(it)).collect::<Parsed<_>>()?,
+            average: (wanted.training.ema > 0.0).then(|| read(AVERAGE)).transpose()?,
             best: metadata.best_epoch.map(|_| read(BEST)).transpose()?,
             // Version 1 has these summed in the current epoch's loss.
             row_losses: tensors
@@ -168,24 +166,20 @@ impl State {
     fn restore(self, kernels: &Kernels, data: &Dataset) -> Result<Run> {
         let Metadata { settings, tuning, steps, epochs, mut current, best_epoch } = self.metadata;
         let kernels = kernels.with_tuning(tuning);
-        let mut trainer = Trainer::new(
-            &Network::trainable(&kernels, &self.weights)?,
-            data,
-            &[settings.training],
-        )?;
+        let network = Network::trainable(&kernels, &self.weights)?;
+        let mut trainer = Trainer::new(&network, data, &[settings.training])?;
         let upload = |model| Network::trainable(&kernels, model).map(|it| it.parameters().to_vec());
-        let pairs = upload(&self.means)?.into_iter().zip(upload(&self.variances)?);
-        trainer.moments = pairs.map(|(means, variances)| Moments { means, variances }).collect();
+        trainer.optimizing = Optimizing {
+            state: self.optimizer.iter().map(upload).collect::<Result<_>>()?,
+            average: self.average.as_ref().map(upload).transpose()?,
+        };
         // Another adapter may split a batch into other rows.
         if self.row_losses.len() == trainer.losses.size() {
             kernels.gpu().write(&trainer.losses, 0, &self.row_losses)?;
         } else {
             current.loss += self.row_losses.into_iter().map(f64::from).sum::<f64>();
         }
-        Run::after(
-            steps,
-            trainer,
-            vec![History { epochs, current, best: best_epoch.zip(self.best) }],
-        )
+        let history = History { epochs, current, best: best_epoch.zip(self.best) };
+        Run::after(steps, trainer, vec![history])
     }
 }

@@ -21,7 +21,7 @@ impl Trained {
         training: &Training,
     ) -> Result<Option<String>> {
         let classes = self.model.architecture().classes();
-        let held_out = self.epochs.get(self.kept_epoch.wrapping_sub(1)).and_then(|it| it.held_out);
+        let held_out = self.after();
         let clean = held_out.map_or_else(|| self.accuracy_on(kernels, data), |it| Ok(it.clean))?;
         let remedy = match training.method.is_robust() {
             true => {

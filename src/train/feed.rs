@@ -1,19 +1,22 @@
 //! A training set on the device, and the order in which each model sees it.
 
-use crate::Result;
 use crate::data::{Dataset, Pixels, shuffled};
 use crate::gpu::{Buffer, Gpu, Plan};
 use crate::kernel::{Batch, Clocks, Drawn, Shard};
+use crate::model::Augment;
 use crate::network::Pass;
+use crate::{Result, Shape};
 
 pub(super) struct Feed {
     shards: Vec<Shard>,
     order: Buffer,
+    shape: Shape,
+    augment: Augment,
     pub count: usize,
 }
 
 impl Feed {
-    pub fn new(gpu: &Gpu, data: &Dataset, models: usize) -> Result<Self> {
+    pub fn new(gpu: &Gpu, data: &Dataset, augment: Augment, models: usize) -> Result<Self> {
         let size = data.shape().size();
         let count = data.count();
         let (pixels, value_bytes) = match data.pixels() {
@@ -32,6 +35,8 @@ impl Feed {
         Ok(Self {
             shards: shards.collect::<Result<_>>()?,
             order: gpu.zeros(models * count)?,
+            shape: data.shape(),
+            augment,
             count,
         })
     }
@@ -48,7 +53,8 @@ impl Feed {
     pub fn plan(&self, pass: &Pass, batch: Batch, images: usize, clocks: &Clocks) -> Result<Plan> {
         let network = pass.network();
         let into = Drawn {
-            size: network.architecture().input().size(),
+            shape: self.shape,
+            augment: self.augment,
             period: images,
             images: &pass.images,
             originals: &pass.originals,

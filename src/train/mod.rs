@@ -5,11 +5,13 @@ mod checkpoint;
 mod driver_faults;
 mod failure;
 mod feed;
+mod optimizer;
 #[cfg(test)]
 mod out_of_memory;
 mod pace;
 mod record;
 mod run;
+mod start;
 mod step;
 mod trainer;
 mod unattended;
@@ -18,13 +20,14 @@ mod watch;
 pub use feed::order;
 pub use run::Run;
 use serde::{Deserialize, Serialize};
+pub use start::Start;
 pub use trainer::Trainer;
 pub use unattended::{Checkpoints, train_with_checkpoints};
 pub use watch::HeldOut;
 
 use crate::data::Dataset;
 use crate::kernel::Kernels;
-use crate::model::{Architecture, Model, Training};
+use crate::model::{Model, Training};
 
 use crate::{Observer, Result};
 
@@ -49,21 +52,30 @@ pub struct Trained {
     pub kept_epoch: usize,
     /// Each epoch, in order.
     pub epochs: Vec<Epoch>,
+    /// How a fine-tuned model did on the held-out images before it was trained.
+    pub before: Option<HeldOut>,
     /// Images of the data set, without the first step, in which some drivers compile.
     pub images_per_second: f64,
     /// The steps that a checkpoint had already taken.
     pub resumed_from_step: usize,
 }
 
-/// Trains a new model.
-pub fn train(
+impl Trained {
+    /// How the kept weights did on the held-out images, if there are any.
+    pub fn after(&self) -> Option<HeldOut> {
+        self.epochs.get(self.kept_epoch.checked_sub(1)?)?.held_out
+    }
+}
+
+/// Trains a new model of an architecture, or fine-tunes a model.
+pub fn train<'a>(
     kernels: &Kernels,
-    architecture: &Architecture,
+    start: impl Into<Start<'a>>,
     data: &Dataset,
     training: &Training,
     observer: Observer,
 ) -> Result<Trained> {
-    let mut run = Run::new(kernels, architecture, data, training)?;
+    let mut run = Run::new(kernels, start, data, training)?;
     run.advance(run.steps_left(), observer)?;
     run.finish(observer)
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Epoch, Trained};
+use super::{Epoch, HeldOut, Start, Trained};
 use crate::data::Dataset;
 use crate::difference::first_difference;
 use crate::kernel::Precision;
@@ -17,21 +17,20 @@ pub(super) struct Settings {
     precision: Precision,
     images: usize,
     pub data_sha256: String,
+    /// Of the model that is fine-tuned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_sha256: Option<String>,
 }
 
 impl Settings {
-    pub fn new(
-        architecture: &Architecture,
-        data: &Dataset,
-        training: &Training,
-        precision: Precision,
-    ) -> Self {
+    pub fn new(start: Start, data: &Dataset, training: &Training, precision: Precision) -> Self {
         Self {
             training: training.resolved(),
-            architecture: architecture.clone(),
+            architecture: start.architecture().clone(),
             precision,
             images: data.count(),
             data_sha256: data.fingerprint(),
+            start_sha256: start.given().map(Model::fingerprint),
         }
     }
 
@@ -47,22 +46,24 @@ struct Record {
     steps: usize,
     epochs: Vec<Epoch>,
     kept_epoch: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    before: Option<HeldOut>,
 }
 
 impl Trained {
     /// The result of the run that saved `model`, which must have had these settings and this data.
     /// Its times are zero, since a model's bytes don't depend on them.
-    pub fn recorded_in(
+    pub fn recorded_in<'a>(
         model: Model,
-        architecture: &Architecture,
+        start: impl Into<Start<'a>>,
         data: &Dataset,
         training: &Training,
         precision: Precision,
     ) -> Result<Self> {
         let record = model.run.as_ref().and_then(|record| Record::deserialize(record).ok());
         let unknown = || Error::Mismatch("this model doesn't record the run that made it".into());
-        let Record { settings, steps, epochs, kept_epoch } = record.ok_or_else(unknown)?;
-        match first_difference(&settings, &Settings::new(architecture, data, training, precision)) {
+        let Record { settings, steps, epochs, kept_epoch, before } = record.ok_or_else(unknown)?;
+        match first_difference(&settings, &Settings::new(start.into(), data, training, precision)) {
             Some(difference) => Err(Error::Mismatch(format!(
                 "this model was made with other settings ({difference})"
             ))),
@@ -70,6 +71,7 @@ impl Trained {
                 model,
                 kept_epoch,
                 epochs,
+                before,
                 images_per_second: 0.0,
                 resumed_from_step: steps,
             }),
@@ -79,7 +81,8 @@ impl Trained {
     /// Puts the record of a finished run of `steps` in the model.
     pub(super) fn with_record(mut self, settings: Settings, steps: usize) -> Self {
         let epochs = self.epochs.iter().map(|&epoch| Epoch { seconds: 0.0, ..epoch }).collect();
-        let record = Record { settings, steps, epochs, kept_epoch: self.kept_epoch };
+        let record =
+            Record { settings, steps, epochs, kept_epoch: self.kept_epoch, before: self.before };
         // Through text, so that the value is the one that a file gives back.
         self.model.run =
             serde_json::to_string(&record).and_then(|it| serde_json::from_str(&it)).ok();

@@ -3,12 +3,12 @@
 use std::time::Instant;
 
 use super::pace::Pace;
-use super::{Epoch, Trained, Trainer};
+use super::{Epoch, Start, Trained, Trainer};
 use crate::data::Dataset;
 use crate::error::ensure;
 use crate::gpu::Plan;
 use crate::kernel::Kernels;
-use crate::model::{Architecture, Model, Training};
+use crate::model::{Model, Training};
 use crate::network::Network;
 use crate::{Observer, Progress, Result};
 
@@ -27,6 +27,8 @@ pub(super) struct History {
 pub struct Run {
     pub(super) trainer: Trainer,
     pub(super) histories: Vec<History>,
+    /// The model that is fine-tuned, as it was.
+    original: Option<Model>,
     taken: usize,
     resumed_from_step: usize,
     /// Where it ends, which is sooner than its settings say only for a detector's twin.
@@ -55,15 +57,23 @@ impl Trainer {
 }
 
 impl Run {
-    /// Prepares to train a new model.
-    pub fn new(
+    /// Prepares to train a new model of an architecture, or to fine-tune a model.
+    pub fn new<'a>(
         kernels: &Kernels,
-        architecture: &Architecture,
+        start: impl Into<Start<'a>>,
         data: &Dataset,
         training: &Training,
     ) -> Result<Self> {
-        let network = Network::trainable(kernels, &Model::initial(architecture, training.seed))?;
-        Self::from_start(Trainer::new(&network, data, std::slice::from_ref(training))?)
+        let start = start.into();
+        let network = Network::trainable(kernels, &start.model(training.seed))?;
+        let trainer = Trainer::new(&network, data, std::slice::from_ref(training))?;
+        Ok(Self::from_start(trainer)?.started_from(start))
+    }
+
+    pub(super) fn started_from(mut self, start: Start) -> Self {
+        self.original = start.given().cloned();
+        self.trainer.run.start_sha256 = start.given().map(Model::fingerprint);
+        self
     }
 
     fn from_start(trainer: Trainer) -> Result<Self> {
@@ -81,6 +91,7 @@ impl Run {
         trainer.go_to(taken)?;
         Ok(Self {
             histories,
+            original: None,
             taken,
             resumed_from_step: taken,
             last_step: trainer.total_steps(),
@@ -176,17 +187,23 @@ impl Run {
         if steps_into_epoch > 0 {
             self.end_epoch(steps_into_epoch, observer)?;
         }
-        let Self { trainer, histories, taken, resumed_from_step, pace, .. } = self;
-        let latest = trainer.pass().network().download()?;
+        let Self { trainer, histories, original, taken, resumed_from_step, pace, .. } = self;
+        let latest = trainer.download()?;
+        let kernels = trainer.pass().network().kernels();
+        let before = trainer.watch.as_ref().zip(original.as_ref());
+        let before =
+            before.map(|(watch, it)| watch.grade(kernels, it, &trainer.settings[0])).transpose()?;
         let result = |((latest, training), history): ((Model, &Training), History)| {
             let (kept_epoch, mut model) = history.best.unwrap_or((history.epochs.len(), latest));
             model.training = Some(training.clone());
             model.class_names.clone_from(&trainer.class_names);
+            original.iter().for_each(|original| model.descend_from(original));
             let images_per_second = pace.images_per_second();
             let trained = Trained {
                 model,
                 kept_epoch,
                 epochs: history.epochs,
+                before,
                 images_per_second,
                 resumed_from_step,
             };
@@ -205,12 +222,18 @@ impl Run {
             history.epochs.push(Epoch { loss: (epoch.loss + loss) / steps as f64, ..epoch });
         }
         self.reported_loss = 0.0;
-        let Some(watch) = &self.trainer.watch else { return Ok(()) };
-        let network = self.trainer.pass().network();
-        for ((model, training), history) in
-            network.download()?.into_iter().zip(&self.trainer.settings).zip(&mut self.histories)
+        if let Some(watch) = &self.trainer.watch {
+            let kernels = self.trainer.pass().network().kernels();
+            let models = self.trainer.download()?.into_iter().zip(&self.trainer.settings);
+            for ((model, training), history) in models.zip(&mut self.histories) {
+                watch.review(kernels, model, training, history, observer)?;
+            }
+        }
+        if let [History { epochs, .. }] = &self.histories[..]
+            && let Some(&Epoch { loss, seconds, held_out }) = epochs.last()
         {
-            watch.review(network.kernels(), model, training, history, observer)?;
+            let held_out = held_out.map(|it| [it.clean, it.pgd]);
+            observer(Progress::EpochEnded { epoch: epochs.len(), loss, seconds, held_out });
         }
         Ok(())
     }

@@ -36,6 +36,7 @@ impl Trainer {
         }
 
         // A batch that doesn't fit the adapter goes through in parts, whose gradients are summed.
+        // To a batch norm, each part is a batch.
         let scratch = |like: &Buffer| kernels.gpu().scratch(like.size());
         let shares = self.gradients.iter().map(scratch).collect::<Result<Vec<_>>>()?;
         let part = |size: usize, into: &[Buffer]| -> Result<Plan> {
@@ -46,7 +47,9 @@ impl Trainer {
             )?))
         };
         let mut add = Plan::new(kernels.gpu());
-        for (share, total) in shares.iter().zip(&self.gradients) {
+        let pairs = shares.iter().zip(&self.gradients).enumerate();
+        for (_, (share, total)) in pairs.filter(|(block, _)| self.pass.graph().has_gradient(*block))
+        {
             add.append(kernels.map(
                 share.size(),
                 Batch::of(1),
@@ -137,10 +140,13 @@ impl Trainer {
         }
 
         let weights = self.row_weights(images, step_images)?;
+        let smoothing = training.label_smoothing;
+        let loss = if smoothing > 0.0 { Loss::Smoothed(smoothing) } else { Loss::CrossEntropy };
         Ok(plan
             .then(pass.forward_reusing(all, fresh, mode)?)
+            .then(pass.update_statistics()?)
             .then(kernels.loss(
-                Loss::CrossEntropy,
+                loss,
                 all,
                 pass.scores(),
                 &weights,
@@ -162,21 +168,7 @@ impl Trainer {
     }
 
     fn update(&self) -> Result<Plan> {
-        let network = self.pass.network();
-        let mut plan = Plan::new(network.gpu());
-        for (index, block) in network.architecture().graph().blocks().iter().enumerate() {
-            let parameters = &network.parameters()[index];
-            let size = parameters.size() / network.models();
-            let adam = network.kernels().adam(
-                size,
-                &self.gradients[index],
-                &self.rates,
-                &self.clocks,
-                &self.moments[index],
-                parameters,
-            )?;
-            plan.append(adam.named(&block.layer));
-        }
-        Ok(plan)
+        let Self { pass, settings, gradients, rates, clocks, .. } = self;
+        self.optimizing.plan((pass.network(), pass.graph()), &settings[0], gradients, rates, clocks)
     }
 }

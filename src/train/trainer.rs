@@ -1,6 +1,7 @@
 //! The state of a training run on the device.
 
 use super::feed::Feed;
+use super::optimizer::Optimizing;
 use super::record::Settings;
 use super::watch::Watch;
 use crate::Result;
@@ -8,8 +9,8 @@ use crate::data::Dataset;
 use crate::error::ensure;
 use crate::gpu::{Buffer, Plan};
 use crate::graph::Wanted;
-use crate::kernel::{Clock, Clocks, Moments};
-use crate::model::{Hyperparameters, Method, Training};
+use crate::kernel::{Clock, Clocks};
+use crate::model::{Hyperparameters, Method, Model, Training};
 use crate::network::{Network, Pass, halving};
 
 /// One term of the loss. Each has its own copy of the batch, and all go through the network at once.
@@ -52,7 +53,7 @@ pub struct Trainer {
     pub(super) pass: Pass,
     pub(super) clocks: Clocks,
     pub(super) gradients: Vec<Buffer>,
-    pub(super) moments: Vec<Moments>,
+    pub(super) optimizing: Optimizing,
     /// Each row's weighted loss, summed over the steps since it was last cleared.
     pub(super) losses: Buffer,
     /// Each model's [`Hyperparameters`] for the step at hand.
@@ -65,11 +66,14 @@ pub struct Trainer {
 
 impl Trainer {
     /// Whether two models can be trained side by side. They must agree on what shapes the work:
-    /// epochs, batch size, clipping, the held-out images, the attack, and which terms have any weight.
+    /// epochs, batch size, clipping, the held-out images, the attack, which terms have any weight, and
+    /// the settings from the optimiser to the frozen parameters.
     pub fn can_share(one: &Training, other: &Training) -> bool {
         let work = |it: &Training| {
             let attack = (it.method.is_robust().then_some(it.method), it.norm, it.steps());
-            (it.epochs, it.batch_size, it.no_clip, it.holdout, attack, Term::all_in(it))
+            let update = (it.optimizer, it.momentum, it.weight_decay, it.decay, it.ema);
+            let recipe = (update, it.augment, it.label_smoothing, it.freeze.clone());
+            (it.epochs, it.batch_size, it.no_clip, it.holdout, attack, Term::all_in(it), recipe)
         };
         work(one) == work(other)
     }
@@ -89,19 +93,22 @@ impl Trainer {
         ensure!(
             settings.iter().all(|training| Self::can_share(training, &settings[0])),
             Setting,
-            "models trained together must share their epochs, batch size, clipping, attack and loss terms"
+            "models trained together must share their epochs, batch size, clipping, attack, \
+             loss terms and recipe"
         );
         data.check_shape(network.architecture().input())?;
         data.check_labels(network.architecture().classes())?;
+        let network = &network.with_frozen(&settings[0].freeze)?;
 
         let (watch, rest) = Watch::split(data, &settings[0])?.unzip();
-        let feed = Feed::new(gpu, rest.as_ref().unwrap_or(data), models)?;
+        let feed = Feed::new(gpu, rest.as_ref().unwrap_or(data), settings[0].augment, models)?;
         let terms = Term::all_in(&settings[0]);
         let size = settings[0].batch_size.min(feed.count);
         let parts = size.div_ceil((network.most_images() / terms.len()).max(1));
         let pass = fitting(network, size.div_ceil(parts), |images| {
             Pass::new(network, terms.len() * images, Wanted::ALL)
         })?;
+        ensure!(pass.graph().trains(), Setting, "there is no parameter to train that isn't frozen");
         let column = |pick: fn(Hyperparameters) -> f32| {
             gpu.upload(&settings.iter().map(|it| pick(it.at(0, 1))).collect::<Vec<_>>())
         };
@@ -110,18 +117,14 @@ impl Trainer {
             settings: settings.iter().map(Training::resolved).collect(),
             clocks: Clocks::new(gpu, &vec![Clock::default(); models])?,
             gradients: network.zeros_like_parameters()?,
-            moments: network
-                .parameters()
-                .iter()
-                .map(|it| Moments::zeros(gpu, it.size()))
-                .collect::<Result<_>>()?,
+            optimizing: Optimizing::new(network, &settings[0])?,
             losses: gpu.zeros(pass.batch().values(1))?,
             radii: column(|it| it.epsilon)?,
             step_sizes: column(|it| it.step_size)?,
             rates: column(|it| it.learning_rate)?,
             table: varies.then(|| gpu.zeros(3 * models * feed.count.div_ceil(size))).transpose()?,
             run: Settings::new(
-                network.architecture(),
+                network.architecture().into(),
                 data,
                 &settings[0],
                 network.kernels().precision(),
@@ -153,6 +156,12 @@ impl Trainer {
     /// The latest step's gradients, for [`Network::read_parameters`].
     pub fn gradients(&self) -> &[Buffer] {
         &self.gradients
+    }
+
+    /// Waits for the steps so far, and returns each model: its moving average, if it has one.
+    pub fn download(&self) -> Result<Vec<Model>> {
+        let network = self.pass.network();
+        network.models_with(self.optimizing.average.as_deref().unwrap_or(network.parameters()))
     }
 
     /// Waits for the steps so far, and returns each model's loss, summed over those since the last call.

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use super::{Run, Trained, checkpoint};
+use super::{Run, Start, Trained, checkpoint};
 use crate::data::Dataset;
 use crate::kernel::Kernels;
-use crate::model::{Architecture, Training};
+use crate::model::Training;
 use crate::{Error, Observer, Result};
 
 /// Where and when a run is saved.
@@ -29,9 +29,9 @@ impl Checkpoints<'_> {
 }
 
 /// Like [`train`](super::train), but nothing is lost to an interruption.
-pub fn train_with_checkpoints(
+pub fn train_with_checkpoints<'a>(
     kernels: &Kernels,
-    architecture: &Architecture,
+    start: impl Into<Start<'a>>,
     data: &Dataset,
     training: &Training,
     checkpoints: Checkpoints,
@@ -39,8 +39,8 @@ pub fn train_with_checkpoints(
 ) -> Result<Trained> {
     let Checkpoints { path, interval, stop } = checkpoints;
     let mut run = match path.exists() {
-        true => Run::resume(path, kernels, architecture, data, training)?,
-        false => Run::new(kernels, architecture, data, training)?,
+        true => Run::resume(path, kernels, start, data, training)?,
+        false => Run::new(kernels, start, data, training)?,
     };
     let mut saved = Instant::now();
     while run.steps_left() > 0 {
@@ -68,7 +68,7 @@ mod tests {
     use crate::container::Parsed;
     use crate::data::Split;
     use crate::gpu::Gpu;
-    use crate::model::Description;
+    use crate::model::{Architecture, Description};
     use crate::{Progress, train::train};
 
     #[test]

@@ -33,13 +33,18 @@ pub struct HeldOut {
     pub collapsed: bool,
 }
 
+/// How many of `count` images are held out, where any are and the user hasn't said.
+pub(super) fn usual_holdout(count: usize) -> usize {
+    USUAL_IMAGES.min(count / 10)
+}
+
 pub(super) struct Watch(Dataset);
 
 impl Watch {
     /// Splits off the held-out images, if the method has any, and returns the rest too.
     pub fn split(data: &Dataset, training: &Training) -> Result<Option<(Self, Dataset)>> {
         let count = data.count();
-        let usual = if training.method.is_robust() { USUAL_IMAGES.min(count / 10) } else { 0 };
+        let usual = if training.method.is_robust() { usual_holdout(count) } else { 0 };
         let held = training.holdout.unwrap_or(usual);
         ensure!(
             held < count,
@@ -54,15 +59,8 @@ impl Watch {
         Ok(Some((Self(data.select(held_out)?), data.select(rest)?)))
     }
 
-    /// Grades the weights that end the history's last epoch.
-    pub fn review(
-        &self,
-        kernels: &Kernels,
-        model: Model,
-        training: &Training,
-        history: &mut History,
-        observer: Observer,
-    ) -> Result<()> {
+    /// How a model does on them, whatever came before it.
+    pub fn grade(&self, kernels: &Kernels, model: &Model, training: &Training) -> Result<HeldOut> {
         let grading = Grading {
             attacks: vec![Attack::Pgd],
             norm: training.norm,
@@ -73,24 +71,41 @@ impl Watch {
             iterative_limit: None,
             ..Grading::default()
         };
-        let grades = evaluate(&Network::new(kernels, &model)?, &self.0, &grading, &mut |_| {})?;
-        let clean = grades.clean().accuracy();
-        let pgd = grades.worst().accuracy();
-        let epoch = history.epochs.len();
+        let grades = evaluate(&Network::new(kernels, model)?, &self.0, &grading, &mut |_| {})?;
         let labels: Vec<_> = self.0.labels()?.iter().map(|&label| label as usize).collect();
-        let one_class = is_nearly_constant(&grades.clean().answers) && !is_nearly_constant(&labels);
+        Ok(HeldOut {
+            clean: grades.clean().accuracy(),
+            pgd: grades.worst().accuracy(),
+            one_class: is_nearly_constant(&grades.clean().answers) && !is_nearly_constant(&labels),
+            collapsed: false,
+        })
+    }
+
+    /// Grades the weights that end the history's last epoch.
+    pub fn review(
+        &self,
+        kernels: &Kernels,
+        model: Model,
+        training: &Training,
+        history: &mut History,
+        observer: Observer,
+    ) -> Result<()> {
+        let grade @ HeldOut { clean, pgd, one_class, .. } =
+            self.grade(kernels, &model, training)?;
+        let epoch = history.epochs.len();
         let best = history.best.as_ref().and_then(|(epoch, _)| history.epochs[epoch - 1].held_out);
         let learnt = best.filter(|best| !best.one_class);
+        // With no adversarial term, whatever survives PGD is chance, and must not choose the epoch.
+        let robustness = |it: HeldOut| if training.alpha() > 0.0 { it.pgd } else { 0.0 };
         let collapsed = (one_class && (learnt.is_some() || epoch == training.epochs))
-            || learnt.is_some_and(|best| best.pgd >= WORTH_LOSING && pgd <= best.pgd / 2.0);
+            || learnt.is_some_and(|best| robustness(best) >= WORTH_LOSING && pgd <= best.pgd / 2.0);
 
         // A constant answer survives every attack, but it is no model.
-        let rank = |it: HeldOut| (!it.one_class, it.pgd, it.clean);
-        let held_out = HeldOut { clean, pgd, one_class, collapsed };
-        if best.is_none_or(|best| rank(held_out) >= rank(best)) {
+        let rank = |it: HeldOut| (!it.one_class, robustness(it), it.clean);
+        if best.is_none_or(|best| rank(grade) >= rank(best)) {
             history.best = Some((epoch, model));
         }
-        history.epochs[epoch - 1].held_out = Some(held_out);
+        history.epochs[epoch - 1].held_out = Some(HeldOut { collapsed, ..grade });
         observer(Progress::Reviewed { epoch, clean, pgd, collapsed });
         Ok(())
     }

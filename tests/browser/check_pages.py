@@ -68,6 +68,7 @@ def main() -> None:
 
         training = ["--arch", "mlp", "--method", "standard", "--learning-rate", "0.01"]
         run("train", *training, "--out", MODEL)
+        run("train", "--from", MODEL, "--holdout", "2", "--out", "tuned", "--report", "training.html")
         run("eval", MODEL, "--epsilon", "0.5", "--attack", "fgsm,pgd", "--report", "audit.html")
         run("sweep", *training, "--beta", "0,0.5", "--seed", "0,1", "--eval-data", "data", "--out", "grid")
 
@@ -76,6 +77,8 @@ def main() -> None:
             assert audit["first"] == "verdict" and audit["charts"] == 1 and audit["shaded"], audit
             assert all(it in str(audit["text"]) for it in [*CLASSES, MODEL, "<i>0.png", "upper bound"]), audit
             assert isinstance(audit["pictures"], list) and len(audit["pictures"]) > 3 and all(audit["pictures"])
+            curves = inspect(chromium, folder / "training.html", width)
+            assert curves["charts"] == 2 and MODEL in str(curves["text"]) and "Before" in str(curves["text"]), curves
         sweep = inspect(chromium, folder / "grid" / "results.html", 1200)
         assert " ± " in str(sweep["text"]) and sweep["shaded"], sweep
 

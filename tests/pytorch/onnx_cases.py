@@ -41,7 +41,9 @@ def expect_as_pytorch(model: Path, images: Array, network: nn.Module, **fields: 
     expect(model, images, **as_pytorch(network, images), **fields)
 
 
-def export(network: nn.Module, example: Tensor, path: Path, *, new: bool, opset: int, any_batch: bool) -> None:
+def export(
+    network: nn.Module, example: Tensor, path: Path, *, new: bool, opset: int, any_batch: bool, optimize: bool = True
+) -> None:
     """Runs one of PyTorch's two exporters. The new one puts large weights in a side file."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     batch: dict[str, Any] = {"dynamic_shapes": ({0: "n"},)} if new else {"dynamic_axes": {"x": {0: "n"}}}
@@ -54,6 +56,7 @@ def export(network: nn.Module, example: Tensor, path: Path, *, new: bool, opset:
             input_names=["x"],
             opset_version=opset,
             dynamo=new,
+            optimize=optimize,
             verbose=False,
             **options,
         )

@@ -2,7 +2,7 @@
 
 use gibbon::Shape;
 use gibbon::gpu::{Gpu, StandIn};
-use gibbon::graph::{Number, Op, Phase, Port, Rewrite, Wanted};
+use gibbon::graph::{Number, Op, Phase, Port, Rewrite, Role, Wanted};
 use gibbon::kernel::{Clock, Clocks, Kernels};
 use gibbon::model::{Architecture, Description, Model};
 use gibbon::network::{Gradients, Mode, Network, Pass};
@@ -15,7 +15,8 @@ use crate::support::{Outcome, assert_refused, kernels};
 
 const IMAGES: usize = 3;
 const CLASSES: usize = 3;
-const ACTIVATIONS: &[&str] = &["relu", "relu", "leaky-relu", "sigmoid", "tanh", "mish"];
+const ACTIVATIONS: &[&str] =
+    &["relu", "relu", "leaky-relu", "sigmoid", "tanh", "mish", "silu", "gelu"];
 
 /// Writes a random description, a layer at a time.
 struct Writer {
@@ -41,7 +42,7 @@ impl Writer {
     fn branch(&mut self, most: usize, depth: usize) {
         for _ in 0..self.random.random_range(0..=most) {
             let channels = self.channels;
-            let keys = match self.random.random_range(0..9) {
+            let keys = match self.random.random_range(0..12) {
                 0 if depth > 0 => return self.join(depth - 1),
                 0 | 1 => {
                     format!("type = 'conv', channels = {channels}, kernel = 3, padding = 'same'")
@@ -60,6 +61,14 @@ impl Writer {
                     let pool = ["max", "average"].choose(&mut self.random).unwrap();
                     format!("type = '{pool}-pool', kernel = 2, stride = 1, padding = 'same'")
                 }
+                6 => {
+                    self.push(&format!(
+                        "type = 'conv', channels = {channels}, kernel = 1, bias = false"
+                    ));
+                    "type = 'batch-norm'".into()
+                }
+                7 => "type = 'batch-norm', epsilon = 0.01".into(),
+                8 => format!("type = 'group-norm', groups = {}", 2 - channels % 2),
                 _ => format!("type = '{}'", ACTIVATIONS.choose(&mut self.random).unwrap()),
             };
             self.push(&keys);
@@ -154,21 +163,26 @@ fn assert_matches_the_reference(kernels: &Kernels, model: &Model, rewrites: &[Re
             (0..).map(Port::BlockGradient).zip(network.read_parameters(&buffers)?.swap_remove(0)),
         );
         let images = widen(&images);
-        let evaluation = |row: usize| {
-            let mut it = net
-                .evaluate(&images[row * size..][..size], trains.then_some((Clock::default(), row)));
-            it.give(Port::LogitGradient, widen(&slopes[row * CLASSES..][..CLASSES]));
-            it
-        };
-        let mut evaluations: Vec<_> = (0..IMAGES).map(evaluation).collect();
-        for (port, values) in found {
-            // The images' shares follow one another, or for parameters lie on top of one another.
-            let mut expected = vec![0.0; values.len()];
-            for (place, share) in evaluations.iter_mut().flat_map(|it| it.output(port)).enumerate()
-            {
-                expected[place % values.len()] += share;
+        let mut evaluation = net.evaluate(&images, trains.then_some((Clock::default(), 0)));
+        evaluation.give(Port::LogitGradient, widen(&slopes));
+        let blocks = model.architecture().graph().blocks();
+        found.retain(
+            |(port, _)| !matches!(*port, Port::BlockGradient(it) if blocks[it].is_statistics()),
+        );
+        let mut pairs: Vec<_> = found
+            .iter()
+            .map(|(port, it)| (*port, widen(it), evaluation.output(*port).to_vec()))
+            .collect();
+        // A norm makes the gradient of a scale or shift before it all but zero, so there the
+        // parameters' gradients count as one.
+        if blocks.iter().any(|block| block.parameters[0].role == Role::Scale) && trains {
+            for (_, values, expected) in pairs.split_off(3) {
+                pairs[2].1.extend(values);
+                pairs[2].2.extend(expected);
             }
-            let error = relative_error(&widen(&values), &expected);
+        }
+        for (port, values, expected) in pairs {
+            let error = relative_error(&values, &expected);
             assert!(
                 error <= 2e-5,
                 "{port:?} is off by {error:e} with {rewrites:?} on {:?}",

@@ -17,6 +17,8 @@ mod download;
 #[cfg(all(feature = "cli", unix))]
 mod faults;
 #[cfg(feature = "cli")]
+mod fine_tuning;
+#[cfg(feature = "cli")]
 mod formats;
 mod graphs;
 mod kernels;
@@ -31,6 +33,7 @@ mod onnx;
 mod pitfalls;
 mod plans;
 mod readers;
+mod recipe;
 mod reference;
 mod robust_training;
 mod shaders;

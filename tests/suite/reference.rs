@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use gibbon::kernel::{Clock, Purpose};
+use gibbon::kernel::{Clock, Purpose, Update};
 use gibbon::model::{Architecture, Description, Method, Model, Training};
-use gibbon::reference::{Adam, Ball, Net, random, widen};
+use gibbon::reference::{Ball, Net, Optimizing, random, widen};
 
 use crate::support::{IMPORTED_LAYERS, Outcome, assert_close, fixture, tiny_problem};
 
@@ -70,7 +70,8 @@ fn adversarial_training_with_adam_is_pytorchs() -> Outcome {
         epsilon: 0.125,
         ..Training::default()
     };
-    let mut states: Vec<_> = net.parameters.iter().map(|values| Adam::new(values.len())).collect();
+    let mut states: Vec<_> =
+        net.parameters.iter().map(|values| Optimizing::new(Update::adam(values.len()))).collect();
     for _ in 0..3 {
         let gradients = net
             .cross_entropy(

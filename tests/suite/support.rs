@@ -91,6 +91,26 @@ pub fn tiny_problem(count: usize) -> Outcome<(Architecture, Dataset)> {
     Ok((Architecture::new(&Description::parse(EVERY_LAYER)?, data.shape(), 4)?, data))
 }
 
+/// A residual network with batch norms and a group norm, and `count` random images for it.
+pub fn normed_problem(count: usize) -> Outcome<(Architecture, Dataset)> {
+    let layers = r#"layers = [
+        { type = "conv", channels = 4, kernel = 3, padding = "same", bias = false },
+        { type = "batch-norm" },
+        { type = "relu" },
+        { type = "block", repeat = 2, layers = [
+            { type = "conv", channels = 4, kernel = 3, padding = "same", bias = false },
+            { type = "batch-norm" },
+            { type = "add", with = "input" },
+            { type = "silu" },
+        ] },
+        { type = "conv", channels = 6, kernel = 3, stride = 2 },
+        { type = "group-norm", groups = 2 },
+        { type = "dense" },
+    ]"#;
+    let data = random_data(Shape::new(3, 8, 6), count, 4)?;
+    Ok((Architecture::new(&Description::parse(layers)?, data.shape(), 4)?, data))
+}
+
 pub fn digits(count: usize) -> Outcome<Dataset> {
     Ok(Dataset::sample(Split::Test)?.first(count)?)
 }

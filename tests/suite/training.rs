@@ -3,17 +3,19 @@
 use gibbon::data::{Dataset, Pixels, Split};
 use gibbon::evaluate::{Grading, evaluate};
 use gibbon::gpu::Gpu;
-use gibbon::graph::Wanted;
-use gibbon::kernel::{Clock, Kernels, Precision};
-use gibbon::model::{Architecture, Description, Method, Model, Norm, Schedule, Training};
+use gibbon::graph::{Block, Role, Wanted};
+use gibbon::kernel::{Clock, Kernels, Precision, Update};
+use gibbon::model::{
+    Architecture, Augment, Decay, Description, Method, Model, Norm, Optimizer, Schedule, Training,
+};
 use gibbon::network::Network;
-use gibbon::reference::{Adam, Net, widen};
+use gibbon::reference::{Net, Optimizing, augmented, average, widen};
 use gibbon::train::{Trainer, order, train};
 use gibbon::{Progress, Shape, wgpu};
 
 use crate::support::{
     EVERY_LAYER, Outcome, assert_close, assert_refused, digit_model, digits, kernels,
-    kernels_within, random_data, tiny_problem,
+    kernels_within, normed_problem, random_data, tiny_problem,
 };
 
 fn settings(method: Method) -> Training {
@@ -37,7 +39,25 @@ fn train_in_f64(
 ) -> Outcome<(Vec<Vec<f64>>, Vec<f64>)> {
     let mut net = Net::new(&Model::initial(architecture, training.seed));
     let labels = data.labels()?;
-    let mut states: Vec<_> = net.parameters.iter().map(|values| Adam::new(values.len())).collect();
+    let Training { optimizer, momentum, weight_decay, .. } = *training;
+    let optimizing = |block: &Block| {
+        let size = block.size();
+        let weights = block.parameters.iter().filter(|it| it.role == Role::Weight);
+        let decayed = match training.decay {
+            Decay::All if !block.is_statistics() => size,
+            _ => weights.map(|it| it.size()).sum(),
+        };
+        Optimizing::new(Update {
+            optimizer,
+            momentum,
+            weight_decay,
+            size,
+            trained: 0..size,
+            decayed,
+        })
+    };
+    let mut states: Vec<_> = architecture.graph().blocks().iter().map(optimizing).collect();
+    let mut averages = net.parameters.clone();
     let mut clock = Clock { seed: training.seed, ..Clock::default() };
     let mut losses = Vec::new();
     let steps = training.epochs * data.count().div_ceil(training.batch_size);
@@ -46,9 +66,15 @@ fn train_in_f64(
         let mut total = 0.0;
         clock.position = 0;
         for images in order.chunks(training.batch_size) {
-            let example =
-                |image: usize| (widen(&data.images(image..image + 1)), labels[image] as usize);
-            let batch: Vec<_> = images.iter().map(|&image| example(image as usize)).collect();
+            let example = |(row, &image): (usize, &u32)| {
+                let image = image as usize;
+                let pixels = widen(&data.images(image..image + 1));
+                (
+                    augmented(&pixels, data.shape(), training.augment, clock, row),
+                    labels[image] as usize,
+                )
+            };
+            let batch: Vec<_> = images.iter().enumerate().map(example).collect();
             let now = training.at(clock.step as usize, steps);
             let backward = net.training_loss(
                 &net.training_rows(&batch, training, now, clock),
@@ -61,19 +87,32 @@ fn train_in_f64(
             {
                 state.step(values, gradient, now.learning_rate.into());
             }
+            for (block, statistics) in &backward.statistics {
+                average(&mut net.parameters[*block], statistics, 0.9, None);
+            }
+            for (own, latest) in averages.iter_mut().zip(&net.parameters) {
+                average(own, latest, training.ema, Some(clock.step));
+            }
             (total, clock.step, clock.position) =
                 (total + backward.loss, clock.step + 1, clock.position + images.len() as u32);
         }
         losses.push(total / data.count().div_ceil(training.batch_size) as f64);
     }
-    Ok((net.parameters, losses))
+    Ok((averages, losses))
 }
 
 /// Ten images in batches of four, so each epoch ends with a short one.
 fn assert_matches_the_reference(kernels: &Kernels, training: &Training) -> Outcome {
-    let (architecture, data) = tiny_problem(10)?;
-    let trained = train(kernels, &architecture, &data, training, &mut |_| {})?;
-    let (parameters, losses) = train_in_f64(&architecture, &data, training)?;
+    assert_matches_on(kernels, &tiny_problem(10)?, training)
+}
+
+fn assert_matches_on(
+    kernels: &Kernels,
+    (architecture, data): &(Architecture, Dataset),
+    training: &Training,
+) -> Outcome {
+    let trained = train(kernels, architecture, data, training, &mut |_| {})?;
+    let (parameters, losses) = train_in_f64(architecture, data, training)?;
     assert_close(&trained.epochs.iter().map(|epoch| epoch.loss).collect::<Vec<_>>(), &losses, 1e-5);
     for (found, expected) in trained.model.parameters().iter().zip(&parameters) {
         assert_close(&widen(found), expected, 1e-4);
@@ -90,6 +129,30 @@ fn every_method_matches_the_reference() -> Outcome {
         .iter()
         .chain([&no_clean_term])
         .try_for_each(|training| assert_matches_the_reference(&kernels(), training))
+}
+
+#[test]
+fn the_recipe_matches_the_reference_on_a_network_with_norms() -> Outcome {
+    let problem = normed_problem(10)?;
+    let recipe = |method, optimizer| Training {
+        optimizer,
+        weight_decay: 0.05,
+        holdout: Some(0),
+        ..settings(method)
+    };
+    let all = Augment { crop: true, flip: true, cutout: true };
+    [
+        Training { augment: all, ema: 0.3, ..recipe(Method::Mixed, Optimizer::Sgd) },
+        Training {
+            label_smoothing: 0.1,
+            decay: Decay::Weights,
+            ..recipe(Method::Fast, Optimizer::AdamW)
+        },
+        Training { steps: Some(2), label_smoothing: 0.2, ..recipe(Method::Trades, Optimizer::Sgd) },
+        recipe(Method::Standard, Optimizer::Adam),
+    ]
+    .iter()
+    .try_for_each(|training| assert_matches_on(&kernels(), &problem, training))
 }
 
 #[test]

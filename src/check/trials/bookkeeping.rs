@@ -3,45 +3,88 @@
 use crate::check::rig::{At, Rig, WHOLE};
 use crate::gpu::Plan;
 use crate::graph::Number;
-use crate::kernel::{Clocks, Drawn, Kernels, Moments, Shard};
-use crate::{Result, reference};
+use crate::kernel::{Clocks, Drawn, Kernels, Shard, Update};
+use crate::model::{Augment, Optimizer};
+use crate::{Result, Shape, reference};
 
-pub(super) fn adam(kernels: &Kernels, rig: &mut Rig, size: usize) -> Result<Plan> {
+/// Its ends are frozen, and only its first half decays.
+pub(super) fn optimize(
+    kernels: &Kernels,
+    rig: &mut Rig,
+    optimizer: Optimizer,
+    size: usize,
+) -> Result<Plan> {
     let layout = rig.per_model();
     let (clocks, times) = rig.clocks()?;
     // Small parameters and large rates, so that the step is what gets compared.
     let parameters = rig.floats(layout, size, [-1e-3, 1e-3])?;
     let gradient = rig.floats(layout, size, [-1.0, 1.0])?;
-    let means = rig.floats(layout, size, [-0.1, 0.1])?;
-    let variances = rig.floats(layout, size, [0.0, 0.01])?;
+    let ranges = &[[-0.1, 0.1], [0.0, 0.01]][..optimizer.state().len()];
+    let state =
+        ranges.iter().map(|&it| rig.floats(layout, size, it)).collect::<Result<Vec<_>>>()?;
     let rates: Vec<_> = (1..=layout.models()).map(|model| 0.1 * model as f32).collect();
+    let update = Update {
+        optimizer,
+        momentum: 0.8,
+        weight_decay: 300.0,
+        size,
+        trained: 3..size - 2,
+        decayed: size / 2,
+    };
     let stepped = |at: At| {
-        let means = means.at(at).to_vec();
-        let variances = variances.at(at).to_vec();
-        let mut state = reference::Adam { steps: times[at.model].step, means, variances };
+        let state = state.iter().map(|tensor| tensor.at(at).to_vec()).collect();
+        let mut own =
+            reference::Optimizing { update: update.clone(), steps: times[at.model].step, state };
         let mut values = parameters.at(at).to_vec();
-        state.step(&mut values, gradient.at(at), rates[at.model].into());
-        (values, state)
+        own.step(&mut values, gradient.at(at), rates[at.model].into());
+        (values, own.state)
     };
     rig.expect(&parameters, |at| stepped(at).0);
     let once = rig.reference_seconds;
-    rig.expect(&means, |at| stepped(at).1.means);
-    rig.expect(&variances, |at| stepped(at).1.variances);
+    for (index, tensor) in state.iter().enumerate() {
+        rig.expect(tensor, |at| stepped(at).1.swap_remove(index));
+    }
     rig.reference_seconds = once;
-    let moments = Moments { means: means.buffer, variances: variances.buffer };
-    kernels.adam(
-        size,
-        &gradient.buffer,
-        &rig.gpu.upload(&rates)?,
-        &clocks,
-        &moments,
-        &parameters.buffer,
-    )
+    let state: Vec<_> = state.iter().map(|tensor| &tensor.buffer).collect();
+    let rates = rig.gpu.upload(&rates)?;
+    kernels.optimize(&update, &gradient.buffer, &rates, &clocks, &state, &parameters.buffer)
+}
+
+pub(super) fn average(
+    kernels: &Kernels,
+    rig: &mut Rig,
+    size: usize,
+    warms_up: bool,
+) -> Result<Plan> {
+    const DECAY: f32 = 0.9;
+    let layout = rig.per_model();
+    let (clocks, times) = rig.clocks()?;
+    let latest = rig.floats(layout, size, [-1.0, 1.0])?;
+    let average = rig.floats(layout, size, [-1.0, 1.0])?;
+    rig.expect(&average, |at| {
+        let mut values = average.at(at).to_vec();
+        reference::average(
+            &mut values,
+            latest.at(at),
+            DECAY,
+            warms_up.then_some(times[at.model].step),
+        );
+        values
+    });
+    let clocks = warms_up.then_some(&clocks);
+    kernels.average([layout.models(), size], DECAY, clocks, &latest.buffer, &average.buffer)
 }
 
 /// Draws from two shards, with a period shorter than the batch.
-pub(super) fn draw(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -> Result<Plan> {
+pub(super) fn draw(
+    kernels: &Kernels,
+    rig: &mut Rig,
+    shape: Shape,
+    bytes: bool,
+    augment: Augment,
+) -> Result<Plan> {
     const TOTAL: usize = 11;
+    let size = shape.size();
     let batch = rig.batch;
     let gpu = rig.gpu.clone();
     let (clocks, times) = rig.clocks()?;
@@ -55,7 +98,11 @@ pub(super) fn draw(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -
     let originals = rig.blank(Number::F32, batch, size)?;
     let labels = rig.blank(WHOLE, batch, 1)?;
     for tensor in [&images, &originals] {
-        rig.expect(tensor, |at| pixels(source(at)).map(|byte| f64::from(byte) / 255.0).collect());
+        rig.expect(tensor, |at| {
+            let image: Vec<_> = pixels(source(at)).map(|byte| f64::from(byte) / 255.0).collect();
+            let row = batch.first() + at.image % period;
+            reference::augmented(&image, shape, augment, times[at.model], row)
+        });
     }
     rig.expect(&labels, |at| vec![100.0 + source(at) as f64]);
 
@@ -64,7 +111,8 @@ pub(super) fn draw(kernels: &Kernels, rig: &mut Rig, size: usize, bytes: bool) -
         .collect();
     let order = gpu.upload(&order)?;
     let into = Drawn {
-        size,
+        shape,
+        augment,
         period,
         images: &images.buffer,
         originals: &originals.buffer,

@@ -7,8 +7,8 @@ use rand::RngExt;
 use crate::check::rig::{At, Rig, Tensor};
 use crate::gpu::Plan;
 use crate::graph::{
-    Convolution, Expr, Function, Graph, MatMul, Number, Op, Phase, Pooling, Port, Scope, Strided,
-    Type, Value, rewrite,
+    BatchNorm, Channelwise, Convolution, Expr, Function, Graph, MatMul, Number, Op, Phase, Pooling,
+    Port, Scope, Strided, Type, Value, rewrite,
 };
 use crate::kernel::{Batch, Clock, Kernels};
 use crate::lower::{Lowering, Request};
@@ -114,6 +114,58 @@ impl Layer {
         layer.then_backward(gradient, geometry.input, Fusion { relu: true, ..Fusion::default() })
     }
 
+    /// A batch norm in training or outside it, and then the layers of `fusion`.
+    pub fn batch_norm(shape: Shape, in_training: bool, fusion: Fusion) -> Self {
+        let mut layer = Self::default();
+        let (norm, inputs) = layer.batch_norm_inputs(shape, in_training);
+        let value = layer.channelwise(Channelwise::BatchNorm(norm), &inputs);
+        layer.then_forward(value, fusion)
+    }
+
+    /// Its gradients, and then the backward pass of the layers of `fusion`.
+    pub fn batch_norm_gradients(shape: Shape, in_training: bool, fusion: Fusion) -> Self {
+        let mut layer = Self::default();
+        let (norm, [x, affine, statistics]) = layer.batch_norm_inputs(shape, in_training);
+        let after = layer.image(shape);
+        let sums = layer.channelwise(Channelwise::AffineGradient(norm), &[x, after, statistics]);
+        layer.output(sums);
+        let inputs = [x, after, affine, statistics, sums];
+        let inputs = if in_training { &inputs[..] } else { &inputs[1..4] };
+        let gradient = layer.channelwise(Channelwise::InputGradient(norm), inputs);
+        layer.then_backward(gradient, shape, fusion)
+    }
+
+    /// An image times a parameter for each channel, and that parameter's gradient.
+    pub fn scale_of_channels(shape: Shape) -> Self {
+        let mut layer = Self::default();
+        let x = layer.image(shape);
+        let scale = layer.input(Type::of_model(shape.channels), 1.0);
+        let scale = layer.graph.push("layer", Op::Broadcast(shape.size()), &[scale]);
+        let product = layer.graph.push("layer", Op::Map(Expr::X * Expr::Input(1)), &[x, scale]);
+        let sum = layer.channelwise(Channelwise::Sum, &[product]);
+        layer.output(sum);
+        layer.then_forward(product, Fusion::default())
+    }
+
+    fn batch_norm_inputs(&mut self, shape: Shape, in_training: bool) -> (BatchNorm, [Value; 3]) {
+        // A made-up running variance is as low as −1, which epsilon must make up for.
+        let epsilon = if in_training { 1e-5 } else { 1.5 };
+        let norm = BatchNorm { epsilon, momentum: 0.1, in_training };
+        let x = self.image(shape);
+        let affine = self.input(Type::of_model(2 * shape.channels), 1.0);
+        if !in_training {
+            return (norm, [x, affine, self.input(Type::of_model(2 * shape.channels), 1.0)]);
+        }
+        let statistics = self.channelwise(Channelwise::Moments(norm), &[x]);
+        self.output(statistics);
+        (norm, [x, affine, statistics])
+    }
+
+    fn channelwise(&mut self, operation: Channelwise, inputs: &[Value]) -> Value {
+        let channels = self.graph[inputs[0]].result.shape().channels;
+        self.graph.push("layer", Op::Channelwise(operation, channels), inputs)
+    }
+
     fn input(&mut self, result: Type, range: f32) -> Value {
         self.ranges.push(range);
         self.graph.input(Port::Operand(self.ranges.len() - 1), result)
@@ -155,7 +207,7 @@ impl Layer {
             Op::Place(it) => vec![self.image(Shape::flat(it.size()))],
             Op::Gather(it) => vec![self.image(Shape::flat(it.inputs()))],
             Op::ScatterAdd(it) => vec![self.image(Shape::flat(it.outputs()))],
-            Op::Input(..) | Op::Constant(_) | Op::Map(_) => Vec::new(),
+            other => unreachable!("{other:?} has a trial of its own"),
         };
         self.graph.push("layer", op, &inputs)
     }
@@ -273,19 +325,18 @@ impl Layer {
         clocks: &[Clock],
     ) -> BTreeMap<(Port, usize, usize), Vec<f64>> {
         let mut expected = BTreeMap::new();
-        for at in rig.places() {
-            let mut evaluation = Evaluation::new(
-                &self.graph,
-                Some((clocks[at.model], rig.batch.first() + at.image)),
-            );
-            inputs.iter().for_each(|(&port, tensor)| evaluation.give(port, tensor.at(at)));
+        for first in rig.places().filter(|at| at.image == 0) {
+            let model = first.model;
+            let dropping = Some((clocks[model], rig.batch.first()));
+            let mut evaluation = Evaluation::new(&self.graph, dropping);
+            for (&port, tensor) in inputs {
+                evaluation.give(port, tensor.of_model(model));
+            }
             for (&port, &value) in self.graph.outputs() {
-                let image =
-                    if self.graph[value].result.scope == Scope::Model { 0 } else { at.image };
-                let own = evaluation.output(port);
-                let total =
-                    expected.entry((port, at.model, image)).or_insert_with(|| vec![0.0; own.len()]);
-                total.iter_mut().zip(own).for_each(|(sum, own)| *sum += own);
+                let rows = evaluation.output(port).chunks(self.graph[value].result.size());
+                expected.extend(
+                    rows.enumerate().map(|(image, it)| ((port, model, image), it.to_vec())),
+                );
             }
         }
         expected

@@ -24,6 +24,7 @@ pub(super) fn loss(
         let weight = weights.at(at)[0];
         let (loss, gradient) = match loss {
             Some(Loss::CrossEntropy) => reference::cross_entropy(logits, label),
+            Some(Loss::Smoothed(share)) => reference::smoothed_cross_entropy(logits, label, share),
             Some(Loss::LogOdds) => reference::log_odds(logits, label),
             None => {
                 return (reference::margin(logits, label), reference::log_odds(logits, label).1);

@@ -66,8 +66,11 @@ fn prepare_step(step: Step, kernels: &Kernels, rig: &mut Rig) -> Result<Plan> {
         | Step::CarliniWagner(limits)
         | Step::Jsma(limits)
         | Step::Lbfgs { limits, .. } => searches::search(kernels, rig, step, limits),
-        Step::Adam(size) => bookkeeping::adam(kernels, rig, size),
-        Step::Draw { size, bytes } => bookkeeping::draw(kernels, rig, size, bytes),
+        Step::Optimize(optimizer, size) => bookkeeping::optimize(kernels, rig, optimizer, size),
+        Step::Average { size, warms_up } => bookkeeping::average(kernels, rig, size, warms_up),
+        Step::Draw { shape, bytes, augment } => {
+            bookkeeping::draw(kernels, rig, shape, bytes, augment)
+        }
         Step::LookUp => bookkeeping::look_up(kernels, rig),
         Step::Tick => bookkeeping::tick(kernels, rig),
         Step::SwapRows => bookkeeping::swap_rows(kernels, rig),

@@ -32,6 +32,8 @@ pub enum Kind {
     /// A page whose title starts so.
     Page(&'static str),
     SweepTable,
+    /// A training's lines of JSON.
+    Log,
     /// A JSON result that has this key.
     Json(&'static str),
 }
@@ -55,6 +57,7 @@ impl Kind {
             Self::Overview => Role::of(path) == Some(Role::Overview),
             Self::Page(title) => is_page(&opening(path), title),
             Self::SweepTable => opening(path).starts_with(&sweep::CSV_COORDINATES.join(",")),
+            Self::Log => opening(path).starts_with(crate::train::log::OPENING),
             Self::Json(key) => has_keys(path, &["version", "adapter", key]),
         }
     }
@@ -65,6 +68,7 @@ impl Kind {
             self,
             Self::Checkpoint
                 | Self::SweepTable
+                | Self::Log
                 | Self::Json(_)
                 | Self::Page(sweep::TITLE | gibbon::report::noise::TITLE)
         )
@@ -80,6 +84,7 @@ impl Kind {
             Self::Overview => "png",
             Self::Page(_) => "html",
             Self::SweepTable => "csv",
+            Self::Log => "jsonl",
             Self::Json(_) => "json",
         };
         // A model is read as ONNX only by its name.
@@ -106,6 +111,7 @@ impl Display for Kind {
             Self::Overview => "an overview picture",
             Self::Page(_) => "this command's page",
             Self::SweepTable => "a sweep's table",
+            Self::Log => "a training's log",
             Self::Json(_) => "this command's JSON",
         })
     }

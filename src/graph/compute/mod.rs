@@ -1,6 +1,7 @@
 //! What each operation gives for one image, in plain `f64` loops. It folds the constants of an
 //! import, and is the reference that the kernels are checked against.
 
+mod channels;
 pub mod moves;
 pub mod rows;
 pub mod windows;
@@ -11,7 +12,8 @@ use super::{Expr, Function, Op};
 pub(crate) type DropoutFactors<'a> = &'a dyn Fn(f32, usize) -> Vec<f64>;
 
 impl Op {
-    /// Its `size` results. Without `dropout`, nothing is dropped.
+    /// Its `size` results. Without `dropout`, nothing is dropped. A channelwise operation takes a whole
+    /// batch, and any other one image.
     pub(crate) fn compute(
         &self,
         inputs: &[&[f64]],
@@ -37,6 +39,10 @@ impl Op {
             Self::AverageUnpool(it) => windows::average_pool_gradient(it, inputs[0]),
             Self::Map(expr) => map(expr, inputs, size, dropout),
             Self::Reduce(reduction, it) => rows::reduce(*reduction, it, inputs),
+            Self::Channelwise(operation, count) => {
+                channels::channelwise(*operation, *count, inputs)
+            }
+            Self::Broadcast(_) => map(&Expr::X, inputs, size, None),
             Self::Pick(it) => moves::pick(it, inputs[0]),
             Self::Place(it) => moves::place(it, inputs[0]),
             Self::Gather(it) => moves::gather(it, inputs[0]),

@@ -3,15 +3,15 @@
 use crate::graph::{Gather, Strided};
 
 /// The elements that the strides reach.
-pub fn pick(strided: &Strided, source: &[f64]) -> Vec<f64> {
+pub fn pick<T: Copy>(strided: &Strided, source: &[T]) -> Vec<T> {
     let mut picked = Vec::with_capacity(strided.size());
     strided.for_each(|place| picked.push(source[place]));
     picked
 }
 
 /// Zeros, with `values` at the places that the strides reach.
-pub fn place(strided: &Strided, values: &[f64]) -> Vec<f64> {
-    let mut result = vec![0.0; strided.source];
+pub fn place<T: Copy + Default>(strided: &Strided, values: &[T]) -> Vec<T> {
+    let mut result = vec![T::default(); strided.source];
     let mut values = values.iter().copied();
     strided.for_each(|place| result[place] = values.next().unwrap_or_default());
     result

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::fix::{fix_batch_norms, fix_parameters, with_biases};
 use crate::Shape;
-use crate::graph::{Convolution, Expr, Graph, Op, Port, Value};
+use crate::graph::{Convolution, Expr, Graph, Op, Value};
 
 /// See [`Rewrite::FoldPadding`](super::Rewrite::FoldPadding).
 pub fn fold_padding(graph: Graph) -> Graph {
@@ -37,7 +38,11 @@ fn with_padding(graph: &Graph, padded: Value, reader: Value) -> Option<Convoluti
 }
 
 /// See [`Rewrite::FoldScales`](super::Rewrite::FoldScales). `models` holds each one's blocks.
-pub fn fold_scales(graph: Graph, models: &mut [Vec<Cow<[f32]>>]) -> Graph {
+pub fn fold_scales(mut graph: Graph, models: &mut [Vec<Cow<[f32]>>]) -> Graph {
+    // Several models share their constants.
+    if let [blocks] = models {
+        graph = with_biases(fix_batch_norms(fix_parameters(graph, blocks), blocks), blocks);
+    }
     merge_scales(graph).rewrite_links(|graph, first, second| {
         let (fold, scale, affine, (geometry, block)): (Fold, _, _, _) =
             match [first, second].map(|it| (product(graph, it), Affine::of(graph, it))) {
@@ -80,11 +85,7 @@ type Fold = fn(&Affine, &Convolution, &mut [f32]);
 
 /// A product's geometry and block, if it has a bias to take a shift.
 fn product(graph: &Graph, value: Value) -> Option<(Convolution, usize)> {
-    let Op::Convolve(geometry @ Convolution { bias: true, .. }) = graph[value].op else {
-        return None;
-    };
-    let Op::Input(Port::Block(block), _) = graph[graph[value].inputs[1]].op else { return None };
-    Some((geometry, block))
+    graph.product_with_own_block(value).filter(|(geometry, _)| geometry.bias)
 }
 
 /// x · scale + shift, with constants of one length that repeat along x.

@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::graph::{Graph, Op, Value};
+use crate::graph::{Graph, Op, Scope, Value};
 
-/// WebGPU is sure to allow a shader eight buffers, and a kernel has up to two of its own.
-const MOST_EPILOGUE_BUFFERS: usize = 6;
+/// WebGPU is sure to allow a shader this many buffers.
+const MOST_BUFFERS: usize = 8;
 
 /// A kernel so far.
 struct Kernel {
@@ -43,7 +43,8 @@ fn can_inline(graph: &Graph, readers: &[Value], value: Value) -> bool {
     let follows = |&reader: &Value| {
         matches!(
             (&graph[value].op, &graph[reader].op),
-            (Op::Pick(_) | Op::Place(_), Op::Map(_)) | (Op::Pick(_), Op::MatMul(_))
+            (Op::Broadcast(_) | Op::Pick(_) | Op::Place(_), Op::Map(_))
+                | (Op::Pick(_), Op::MatMul(_))
         )
     };
     !readers.is_empty() && readers.iter().all(follows) && graph.port_of(value).is_none()
@@ -69,7 +70,8 @@ fn host(graph: &Graph, readers: &[Vec<Value>], value: Value) -> Option<Value> {
     };
     // A move reads elements at other places, so their kernel must have finished.
     let moved = node.inputs.iter().filter(|&&it| graph[it].is_inlined);
-    let last_moved = moved.map(|&it| graph.kernel_of(graph.stored_as(it))).max();
+    let sources = moved.map(|&it| graph.stored_as(it)).filter(|&it| graph[it].is_computed());
+    let last_moved = sources.map(|it| graph.kernel_of(it)).max();
     host.filter(|&host| graph[host].phase == node.phase && Some(host) > last_moved)
 }
 
@@ -94,9 +96,13 @@ fn takes(graph: &Graph, readers: &[Vec<Value>], kernel: &Kernel, value: Value) -
         }
         _ => false,
     };
+    let first = &graph[kernel.nodes[0]];
+    let own_buffers = if let Op::Channelwise(..) = first.op { first.inputs.len() } else { 2 };
+    let nodes = [&kernel.nodes[..], &[value]].concat();
+    // A kernel that sums over the images has no epilogue.
     suits
-        && epilogue_buffers(graph, readers, &[&kernel.nodes[..], &[value]].concat())
-            <= MOST_EPILOGUE_BUFFERS
+        && first.result.scope == Scope::Image
+        && own_buffers + epilogue_buffers(graph, readers, &nodes) <= MOST_BUFFERS
 }
 
 /// What the epilogue of a kernel with these nodes loads and stores, and the clocks if it has dropout.

@@ -2,18 +2,22 @@
 
 mod bits;
 mod cut;
+mod fix;
 mod fold;
 mod fuse;
 mod merge;
 mod pools;
+mod statistics;
 mod widen;
 
 pub(crate) use bits::{in_whole_bytes, keep_bits};
 pub(crate) use cut::{up_to_features, without_dropout, without_tail};
+pub(crate) use fix::fix_parameters;
 pub(crate) use fold::{fold_padding, fold_scales};
 pub(crate) use fuse::fuse;
 pub(crate) use merge::merge_maps;
 pub(crate) use pools::{pool_before_relu, split_large_pools};
+pub(crate) use statistics::with_batch_statistics;
 pub(crate) use widen::{Widening, widen};
 
 use super::{Graph, Value};
@@ -23,8 +27,8 @@ use super::{Graph, Value};
 pub enum Rewrite {
     /// Zero padding before a convolution becomes the convolution's own.
     FoldPadding,
-    /// A constant scale beside a product, such as a batch norm at inference, goes into its weights.
-    /// The network can then no longer be trained.
+    /// Norms' parameters and embeddings become constants, and a constant scale beside a product, such
+    /// as a batch norm's, goes into its weights. The network can then no longer be trained.
     FoldScales,
     /// A max-pool moves ahead of the ReLU before it, which then has fewer elements.
     PoolBeforeRelu,

@@ -3,7 +3,7 @@
 //! The extra channels have weights of zero on both sides. Their values and gradients are then zero
 //! too, so they change no result, and training leaves them as they are.
 
-use crate::graph::{Convolution, Expr, Graph, Op, Port, Type, Value};
+use crate::graph::{Expr, Graph, Op, Port, Type, Value};
 
 /// A count in the model, and on the device.
 #[derive(Clone, Copy)]
@@ -46,6 +46,11 @@ impl Widening {
         self.start(self.rows - 1) + self.outputs.wide
     }
 
+    /// The values that the block's first parameter has on the device, where the model has `narrow`.
+    pub fn first_size(self, narrow: usize) -> usize {
+        if self.rows > 1 { self.start(self.rows - 1) } else { narrow }
+    }
+
     pub fn widen(self, block: &[f32]) -> Vec<f32> {
         let mut wide = vec![0.0; self.size()];
         for (row, values) in block.chunks(self.outputs.narrow).enumerate() {
@@ -81,7 +86,7 @@ pub fn widen(mut graph: Graph) -> (Graph, Vec<Widening>) {
                 Op::Convolve(geometry),
                 Op::Convolve(own),
                 &Op::Input(port @ Port::Block(index), _),
-            ) if is_plain(own) => {
+            ) if is_plain(&narrow, value) => {
                 let multiple = if may_widen(&narrow, &readers, value) { 4 } else { 1 };
                 let outputs = Count {
                     narrow: own.out_channels,
@@ -107,8 +112,8 @@ pub fn widen(mut graph: Graph) -> (Graph, Vec<Widening>) {
     (graph, widenings)
 }
 
-fn is_plain(geometry: &Convolution) -> bool {
-    geometry.groups == 1 && geometry.bias
+fn is_plain(graph: &Graph, value: Value) -> bool {
+    graph.product_with_own_block(value).is_some_and(|(it, _)| it.groups == 1 && it.bias)
 }
 
 /// Whether only plain products read a value, directly or through operations that keep zeros zero.
@@ -116,7 +121,7 @@ fn is_plain(geometry: &Convolution) -> bool {
 fn may_widen(graph: &Graph, readers: &[Vec<Value>], value: Value) -> bool {
     let channels = graph[value].result.shape().channels;
     let takes_it = |&reader: &Value| match &graph[reader].op {
-        Op::Convolve(it) => is_plain(it) && it.input.channels.is_multiple_of(channels),
+        Op::Convolve(it) => is_plain(graph, reader) && it.input.channels.is_multiple_of(channels),
         Op::MaxPool(it) => it.input.channels == channels && may_widen(graph, readers, reader),
         op => op.is_map(&Expr::relu()) && may_widen(graph, readers, reader),
     };

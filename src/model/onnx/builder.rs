@@ -4,10 +4,9 @@
 //! there. An operation takes its input in whichever order that already has, if it can. So the
 //! transposes round a convolution or a norm cost nothing.
 
-use std::collections::HashSet;
-
 use super::File;
 use super::limits::{Budget, EXPORT_LESS, MOST_NODES};
+use super::parameters::{Origin, Parameters};
 use super::shapes::{aligned, permuted};
 use super::tensor::{Data, Tensor};
 use crate::container::Parsed;
@@ -18,14 +17,10 @@ pub const MIXES_IMAGES: &str = "it mixes the images of a batch";
 pub struct Builder<'a> {
     pub file: &'a File,
     pub graph: Graph,
-    /// The values of each of the graph's blocks.
-    pub blocks: Vec<Vec<f32>>,
+    pub parameters: Parameters,
     pub budget: Budget,
     /// What new nodes are named.
     pub layer: String,
-    /// The size of the graph at its first batch norm. From there on, arithmetic isn't preprocessing.
-    pub first_batch_norm: Option<usize>,
-    block_names: HashSet<String>,
 }
 
 impl<'a> Builder<'a> {
@@ -33,11 +28,9 @@ impl<'a> Builder<'a> {
         Self {
             file,
             graph: Graph::default(),
-            blocks: Vec::new(),
+            parameters: Parameters::new(),
             budget: Budget::default(),
             layer: String::new(),
-            first_batch_norm: None,
-            block_names: HashSet::new(),
         }
     }
 
@@ -56,31 +49,39 @@ impl<'a> Builder<'a> {
     /// Adds a node or, if its inputs are constants, computes its `size` values at once.
     pub fn apply(&mut self, op: Op, inputs: &[Data], size: usize) -> Parsed<Data> {
         let constants = inputs.iter().map(|input| match input {
-            Data::Constant(values) => Some(&values[..]),
+            Data::Constant(values, _) => Some(&values[..]),
             Data::Variable(_) => None,
         });
         if let Some(constants) = constants.collect::<Option<Vec<_>>>() {
             self.budget.spend(size.saturating_add(op.flops() as usize / 64))?;
-            return Ok(Data::Constant(op.compute(&constants, size, None).into()));
+            let values = op.compute(&constants, size, None).into();
+            return Ok(Data::Constant(values, Origin::of_result(op, inputs)));
         }
-        let inputs = inputs.iter().map(|input| self.value(input)).collect::<Parsed<Vec<_>>>()?;
-        self.push(op, &inputs).map(Data::Variable)
+        let mut values = Vec::new();
+        for (place, input) in inputs.iter().enumerate() {
+            let own =
+                if let Op::MatMul(it) = op { it.operand_size(place) } else { size / self.batch() };
+            values.push(self.input_of(&op, place, input, own)?);
+        }
+        self.push(op, &values).map(Data::Variable)
     }
 
     pub fn value(&mut self, data: &Data) -> Parsed<Value> {
         match data {
             Data::Variable(value) => Ok(*value),
-            Data::Constant(values) => {
+            Data::Constant(values, _) => {
                 self.budget.spend(values.len())?;
                 self.push(Op::Constant(values.iter().map(|&it| finite(it)).collect()), &[])
             }
         }
     }
 
-    fn push(&mut self, op: Op, inputs: &[Value]) -> Parsed<Value> {
+    pub fn push(&mut self, op: Op, inputs: &[Value]) -> Parsed<Value> {
         let count = self.graph.nodes().len();
         require!(count < MOST_NODES, "the network has more than {MOST_NODES} nodes: {EXPORT_LESS}");
-        Ok(self.graph.try_push(&self.layer, op, inputs)?)
+        let value = self.graph.try_push(&self.layer, op, inputs)?;
+        self.parameters.follow(value, &self.graph[value].op, inputs);
+        Ok(value)
     }
 
     /// A convolution whose weights and bias become parameters. They come as ONNX lays out a
@@ -89,30 +90,22 @@ impl<'a> Builder<'a> {
         &mut self,
         geometry: Convolution,
         input: Data,
-        [weights, bias]: [&Tensor; 2],
+        (weights, bias): (&Tensor, Option<&Tensor>),
         block: impl FnOnce(&str) -> Block,
     ) -> Parsed<Data> {
         geometry.check()?;
-        self.budget.spend(geometry.parameter_count())?;
-        let own = weights.name.as_deref().map(|it| it.strip_suffix(".weight").unwrap_or(it));
-        let mut name = own.map_or(self.layer.clone(), super::printable);
-        while !self.block_names.insert(name.clone()) {
-            name += &format!("_{}", self.block_names.len());
-        }
-        let block = block(&name);
-        let mut values = Vec::new();
-        for (parameter, tensor) in block.parameters.iter().zip([weights, bias]) {
-            let own: Vec<_> = tensor.values()?.iter().map(|&value| value as f32).collect();
-            require!(own.iter().all(|it| it.is_finite()), "its weights hold NaN or infinity");
-            values.extend(parameter.for_block(&own));
-        }
+        let block = block(&self.layer_of(weights));
+        let tensors = Vec::from_iter(std::iter::once(weights).chain(bias));
         let parameters = match input {
-            Data::Constant(_) => {
-                Data::Constant(Vec::from_iter(values.into_iter().map(f64::from)).into())
-            }
-            Data::Variable(_) => {
-                self.blocks.push(values);
-                Data::Variable(self.graph.block(block))
+            Data::Variable(_) => Data::Variable(self.declare(block, &tensors)?),
+            Data::Constant(..) => {
+                self.budget.spend(block.size())?;
+                let mut values = Vec::new();
+                for (parameter, tensor) in block.parameters.iter().zip(tensors) {
+                    let usual: Vec<_> = tensor.values()?.iter().map(|&it| it as f32).collect();
+                    values.extend(parameter.usual_to_block(&usual).into_iter().map(f64::from));
+                }
+                Data::fixed(values)
             }
         };
         self.apply(Op::Convolve(geometry), &[input, parameters], geometry.output().size())
@@ -176,7 +169,8 @@ impl<'a> Builder<'a> {
         let first = images.next().unwrap_or_default();
         let is_shared = images.all(|image| image == first);
         require!(is_shared, "its constant differs between the images of a batch");
-        Ok(Data::Constant(first.to_vec().into()))
+        let length = first.len();
+        self.arranged(&piece, &Strided::slicing(&piece.dims, 0, 0, length))
     }
 
     /// Data that holds a tensor's elements in their own order.

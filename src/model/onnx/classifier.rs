@@ -1,15 +1,21 @@
 //! Making a model of a graph that has been run.
 
+use std::collections::HashSet;
+
 use super::builder::Builder;
 use super::import::Importer;
 use super::input::Reading;
+use super::source::{Kept, Source};
 use super::tensor::Tensor;
-use super::{File, quoted};
+use super::{File, proto, quoted};
 use crate::container::Parsed;
 use crate::graph::{Expr, Graph, Op, Port, Strided};
-use crate::model::import::Import;
+use crate::model::import::{Buffer, Import};
 use crate::model::tail::{SECOND_ONLY, Step};
 use crate::model::{Architecture, Model, Normalization};
+
+/// A model with more values than this in its buffers goes without them.
+const MOST_BUFFER_VALUES: usize = 1 << 21;
 
 /// The model whose scores are `output`.
 pub fn read(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
@@ -42,13 +48,50 @@ pub fn read(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
     }
     let data = builder.arranged(&logits, &Strided::whole(logits.size()))?;
     let value = builder.value(&data)?;
-    let Builder { graph, mut blocks, .. } = importer.builder;
+    let stored: Vec<_> = importer.read_so_far().collect();
+    let Builder { graph, mut parameters, .. } = importer.builder;
     let (fragment, kept) = graph.into_fragment(value);
     let architecture = Architecture::imported(fragment, reading.shape, classes)?;
     check_gradient(architecture.graph())?;
-    let blocks = kept.into_iter().map(|block| std::mem::take(&mut blocks[block])).collect();
-    let import = Some(Import { tail, normalization, budget: None });
-    Ok(Model { import, ..Model::new(architecture, blocks)? })
+    let blocks =
+        kept.into_iter().map(|block| std::mem::take(&mut parameters.values[block])).collect();
+
+    let all = architecture.graph().blocks().iter().flat_map(|block| &block.parameters);
+    let names: HashSet<_> = all.map(|parameter| &parameter.name).collect();
+    let mut elements = parameters.elements;
+    elements.retain(|name, _| names.contains(name));
+    let are_in_file = elements.len() == names.len();
+    let buffers = (are_in_file && names.iter().all(|name| is_from_pytorch(name)))
+        .then(|| buffers(file, stored.into_iter().filter(|it| !names.contains(&it.name))));
+    let source = are_in_file.then(|| Source::new(file, elements, reading, output).ok()).flatten();
+    let source = Kept(source.map(Into::into));
+    let import = Some(Import { tail, normalization, budget: None, buffers });
+    Ok(Model { import, source, ..Model::new(architecture, blocks)? })
+}
+
+/// Whether a name could be a key of a `state_dict`, and is none that PyTorch's exporters make up.
+fn is_from_pytorch(name: &str) -> bool {
+    let is_made_up = ["val_", "lifted_tensor_"].iter().any(|it| name.starts_with(it));
+    let is_path = name.chars().all(|it| it.is_alphanumeric() || "._-".contains(it));
+    is_path && !is_made_up && !name.ends_with("weight_bias") && name != "__metadata__"
+}
+
+/// Those of these constants that a `state_dict` would hold beside the parameters.
+fn buffers<'a>(file: &File, constants: impl Iterator<Item = &'a proto::Tensor>) -> Vec<Buffer> {
+    let mut room = MOST_BUFFER_VALUES;
+    let buffer = |stored: &proto::Tensor| {
+        let tensor = file.read(stored).ok()?;
+        room = room.checked_sub(tensor.size())?;
+        let values = Some(tensor.values().ok()?.to_vec())
+            .filter(|all| all.iter().all(|it| it.is_finite()))?;
+        Some(Buffer {
+            name: stored.name.clone(),
+            is_whole: tensor.is_whole(),
+            dims: tensor.dims,
+            values,
+        })
+    };
+    constants.filter(|it| is_from_pytorch(&it.name)).filter_map(buffer).collect()
 }
 
 /// Refuses a graph that no attack could follow back to the image.
@@ -76,8 +119,7 @@ fn check_gradient(graph: &Graph) -> Parsed<()> {
 /// What the graph does to pixels, if it opens by normalising values in [0, 1]. A graph that opens by
 /// dividing by 255 expects other values, and so doesn't count.
 fn normalization(builder: &Builder, channels: usize) -> Option<Normalization> {
-    let end = builder.first_batch_norm.unwrap_or(usize::MAX);
-    let [zeros, ones] = opening_line(&builder.graph, end, channels)?;
+    let [zeros, ones] = opening_line(&builder.graph, channels)?;
     let deviations: Vec<_> =
         ones.iter().zip(&zeros).map(|(one, zero)| (one - zero).recip()).collect();
     let means =
@@ -94,11 +136,11 @@ fn normalization(builder: &Builder, channels: usize) -> Option<Normalization> {
         .filter(|it| for_unit_range && !it.is_like(&Normalization::uniform(0.0, 1.0)))
 }
 
-/// What the linear maps that open a graph, before its node `end`, make of a black pixel and a white one.
-fn opening_line(graph: &Graph, end: usize, channels: usize) -> Option<[Vec<f64>; 2]> {
+/// What the linear maps that open a graph make of a black pixel and a white one.
+fn opening_line(graph: &Graph, channels: usize) -> Option<[Vec<f64>; 2]> {
     let mut pixels = [0.0, 1.0].map(|value| vec![value; channels]);
     let mut last = graph.nodes().next()?.0;
-    for (value, node) in graph.nodes().take(end).filter(|(_, node)| node.is_computed()) {
+    for (value, node) in graph.nodes().filter(|(_, node)| node.is_computed()) {
         let constant = |&input| match &graph[input].op {
             op @ Op::Constant(values) if channels.is_multiple_of(values.len()) => {
                 Some(op.compute(&[], 0, None))

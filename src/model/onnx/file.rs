@@ -11,7 +11,7 @@ use prost::bytes::Bytes;
 
 use super::input::Input;
 use super::limits::{EXPORT_LESS, LARGEST_FILE, MOST_NODES, OPSETS, count_fields, size_of_tensor};
-use super::metadata::Metadata;
+use super::metadata::{KEY, Metadata};
 use super::proto::{self, element};
 use super::shapes::sides;
 use super::tensor::Tensor;
@@ -22,6 +22,7 @@ use crate::container::Parsed;
 pub struct File {
     /// The folder of its path, and that of the file which a link there leads to. Bytes have none.
     folders: Option<[PathBuf; 2]>,
+    pub(super) bytes: Bytes,
     pub(super) opset: i64,
     pub(super) graph: proto::Graph,
     pub(super) metadata: Metadata,
@@ -30,7 +31,10 @@ pub struct File {
 
 /// Whether this is an ONNX file that gibbon wrote.
 pub fn is_export(path: &Path) -> bool {
-    read(path).and_then(decode).is_ok_and(|model| model.producer_name == export::PRODUCER)
+    read(path).and_then(decode).is_ok_and(|model| {
+        model.producer_name == export::PRODUCER
+            || model.metadata_props.iter().any(|it| it.key == KEY)
+    })
 }
 
 fn read(path: &Path) -> Parsed<Bytes> {
@@ -51,16 +55,17 @@ fn decode(bytes: Bytes) -> Parsed<proto::Model> {
 
 impl File {
     pub fn open(path: &Path) -> Parsed<Self> {
-        let file = Self::new(decode(read(path)?)?)?;
+        let file = Self::new(read(path)?)?;
         let own = std::path::absolute(path)?.with_file_name("").canonicalize()?;
         Ok(Self { folders: Some([own, path.canonicalize()?.with_file_name("")]), ..file })
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Parsed<Self> {
-        Self::new(decode(Bytes::copy_from_slice(bytes))?)
+        Self::new(Bytes::copy_from_slice(bytes))
     }
 
-    fn new(model: proto::Model) -> Parsed<Self> {
+    fn new(bytes: Bytes) -> Parsed<Self> {
+        let model = decode(bytes.clone())?;
         let graph = model.graph.ok_or("not an ONNX model: it has no graph")?;
         let standard = model.opset_import.iter().find(|set| proto::is_standard(&set.domain));
         let opset = standard.ok_or("the model names no opset of ONNX's own operators")?.version;
@@ -84,7 +89,7 @@ impl File {
         require!(count == 1, "a classifier has one input, but this graph has {count} [{listed}]");
         let input = Input::new(inputs[0])?;
         let metadata = Metadata::among(&model.metadata_props)?;
-        Ok(Self { folders: None, opset, graph, metadata, input })
+        Ok(Self { folders: None, bytes, opset, graph, metadata, input })
     }
 
     pub(super) fn read(&self, tensor: &proto::Tensor) -> Parsed<Tensor> {
@@ -162,6 +167,23 @@ impl File {
         let needed = size * BYTES;
         require!(held == needed, "its shape needs {needed} bytes, but it holds {held}");
         Ok(bytes.as_chunks().0.iter().copied().map(raw).collect())
+    }
+
+    /// A tensor from a side file, with its bytes in itself. They are taken off `room`.
+    pub(super) fn taken_in(
+        &self,
+        tensor: &proto::Tensor,
+        room: &mut usize,
+    ) -> Parsed<proto::Tensor> {
+        let length = size_of_tensor(&sides(&tensor.dims)?)? * element::bytes(tensor.data_type)?;
+        *room = room.checked_sub(length).ok_or("its side files are too large")?;
+        Ok(proto::Tensor {
+            name: tensor.name.clone(),
+            dims: tensor.dims.clone(),
+            data_type: tensor.data_type,
+            raw_data: self.beside(tensor, length)?.into(),
+            ..Default::default()
+        })
     }
 
     fn beside(&self, tensor: &proto::Tensor, length: usize) -> Parsed<Vec<u8>> {

@@ -88,7 +88,13 @@ impl<'a> Importer<'a> {
             true => self.builder.budget.spend(tensor.size())?,
             false => self.builder.budget.earn(tensor.size())?,
         }
-        Ok(Tensor { name: Some(name.into()), ..tensor })
+        tensor.stored_as(name)
+    }
+
+    /// The stored tensors that have been read, in the file's order.
+    pub fn read_so_far(&self) -> impl Iterator<Item = &'a proto::Tensor> {
+        let all = self.builder.file.graph.initializer.iter();
+        all.filter(|tensor| self.stored[&*tensor.name].1)
     }
 
     /// A node with its inputs, for its output at `place`.
@@ -97,7 +103,9 @@ impl<'a> Importer<'a> {
             written.input.iter().map(|it| (!it.is_empty()).then(|| self.tensor(it)).transpose());
         let inputs = inputs.collect::<Parsed<_>>()?;
         self.builder.layer = printable(name_of(written));
-        Ok(Node::new(written, place, inputs, self.builder.file.opset))
+        let node = Node::new(written, place, inputs, self.builder.file.opset);
+        self.builder.parameters.start(&node);
+        Ok(node)
     }
 
     fn step(&mut self, written: &'a proto::Node, place: usize) -> Parsed<()> {

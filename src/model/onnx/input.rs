@@ -23,6 +23,7 @@ pub struct Input {
 }
 
 /// One way to give images to the input.
+#[derive(Clone)]
 pub struct Reading {
     pub shape: Shape,
     pub layout: Layout,

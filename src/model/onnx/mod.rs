@@ -27,14 +27,17 @@ mod obstacles;
 mod operations;
 mod operators;
 mod output;
+mod parameters;
 mod proto;
 mod shapes;
+mod source;
 mod tail;
 mod tensor;
 
 pub(super) use export::export;
 pub(super) use file::File;
 pub use file::is_export;
+pub(super) use source::{Kept, Source};
 
 use super::{Model, OnnxOptions};
 use crate::container::Parsed;
@@ -64,7 +67,10 @@ pub(super) fn import(file: &File, options: &OnnxOptions, images: Option<Shape>) 
         class_names.clone_from(&metadata.class_names);
         run.clone_from(&metadata.run);
     }
-    model
+    match file.metadata.front.clone() {
+        Some(front) => Ok(model?.with_front(front)?),
+        None => model,
+    }
 }
 
 /// Where the channels might lie on either side, the right reading is the one that gives a

@@ -8,10 +8,10 @@ use super::{printable, quoted};
 use crate::container::Parsed;
 
 pub struct Node<'a> {
+    pub written: &'a proto::Node,
     pub operator: &'a str,
     pub opset: i64,
     pub inputs: Vec<Option<Tensor>>,
-    pub outputs: usize,
     /// The place of the output that is wanted, until the operator asks for it.
     unasked_output: Cell<usize>,
     output: usize,
@@ -41,10 +41,10 @@ impl<'a> Node<'a> {
         opset: i64,
     ) -> Self {
         Self {
+            written: node,
             operator: &node.op_type,
             opset,
             inputs,
-            outputs: node.output.len(),
             unasked_output: Cell::new(output),
             output,
             unread: RefCell::new(node.attribute.iter().collect()),

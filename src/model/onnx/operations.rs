@@ -20,7 +20,7 @@ impl Builder<'_> {
         // In the order of the latest input that needn't move, the map can join that input's kernel.
         let variables = inputs.iter().filter_map(|input| match input.data {
             Data::Variable(value) => Some((&input.strided, value)),
-            Data::Constant(_) => None,
+            Data::Constant(..) => None,
         });
         let lead =
             variables.max_by_key(|&(it, value)| (!it.repeats(), it.inverse().is_some(), value));
@@ -46,7 +46,11 @@ impl Builder<'_> {
 
     /// x · scale + shift, in the form that folds into a product beside it.
     pub fn scaled(&mut self, x: &Tensor, scale: &Tensor, shift: &Tensor) -> Parsed<Tensor> {
-        let [scale, shift] = [0, 1].map(|at| self.map(&Expr::Input(at), &[scale, shift]));
+        let dims = broadcast(&scale.dims, &shift.dims)?;
+        let [scale, shift] = [scale, shift].map(|list| match list.dims == dims {
+            true => Ok(list.clone()),
+            false => self.expanded(list, &dims).and_then(|it| self.map(&Expr::X, &[&it])),
+        });
         self.map(&Expr::affine(), &[x, &scale?, &shift?])
     }
 
@@ -131,7 +135,7 @@ impl Builder<'_> {
     }
 
     /// A dense layer on the last axis, with `weights` as `[units, depth]`.
-    pub fn dense(&mut self, x: &Tensor, weights: &Tensor, bias: &Tensor) -> Parsed<Tensor> {
+    pub fn dense(&mut self, x: &Tensor, weights: &Tensor, bias: Option<&Tensor>) -> Parsed<Tensor> {
         let (&[units, depth], Some((&last, rest))) = (&weights.dims[..], x.dims.split_last())
         else {
             return Err(format!("cannot multiply {:?} by {:?}", x.dims, weights.dims).into());
@@ -153,10 +157,13 @@ impl Builder<'_> {
 
         let width =
             (1..=count.min(LONGEST_SIDE)).rfind(|&it| count.is_multiple_of(it)).unwrap_or(1);
-        let geometry =
-            Convolution::new(Shape::new(depth, count / width, width), units, Window::square(1));
-        let block = |name: &str| Block::of_dense(name, filter, units);
-        let result = self.convolve(geometry, input, [weights, bias], block)?;
+        let image = Shape::new(depth, count / width, width);
+        let geometry = Convolution {
+            bias: bias.is_some(),
+            ..Convolution::new(image, units, Window::square(1))
+        };
+        let block = |name: &str| Block::of_dense(name, filter, &geometry);
+        let result = self.convolve(geometry, input, (weights, bias), block)?;
         Ok(Tensor::lying(result, &nested(&rows, &Strided::whole(units)), [rest, &[units]].concat()))
     }
 

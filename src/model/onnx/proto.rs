@@ -31,6 +31,17 @@ pub mod element {
         })
     }
 
+    /// The size of one value.
+    pub fn bytes(element: i32) -> Result<usize, String> {
+        match element {
+            BOOL | UINT8 | INT8 => Ok(1),
+            UINT16 | INT16 | FLOAT16 | BFLOAT16 => Ok(2),
+            FLOAT | INT32 => Ok(4),
+            DOUBLE | INT64 => Ok(8),
+            other => Err(format!("{} values are not supported", name(other))),
+        }
+    }
+
     pub fn name(element: i32) -> String {
         let names = "undefined float32 uint8 int8 uint16 int16 int32 int64 string bool float16 \
                      float64 uint32 uint64 complex64 complex128 bfloat16";

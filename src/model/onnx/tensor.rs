@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::limits::size_of_tensor;
+use super::parameters::Origin;
 use super::proto::element;
 use crate::container::Parsed;
 use crate::graph::compute::moves::pick;
@@ -12,9 +13,21 @@ use crate::graph::{Run, Strided, Value, contiguous};
 #[derive(Clone)]
 pub enum Data {
     /// They are known at import. `f64` holds every index that a graph can use exactly.
-    Constant(Rc<Vec<f64>>),
+    Constant(Rc<Vec<f64>>, Origin),
     /// They depend on the image. The batch's images count as lying one after another.
     Variable(Value),
+}
+
+impl Data {
+    /// A constant that comes from no parameter.
+    pub fn fixed(values: Vec<f64>) -> Self {
+        Self::Constant(values.into(), Origin::Fixed)
+    }
+
+    /// How many elements it has that are known at import.
+    pub fn known(&self) -> usize {
+        if let Self::Constant(values, _) = self { values.len() } else { 0 }
+    }
 }
 
 /// A tensor as the file sees it. Reshapes, transposes, slices and broadcasts change only this view.
@@ -27,20 +40,18 @@ pub struct Tensor {
     pub dims: Vec<usize>,
     /// Its number type in the file.
     pub element: i32,
-    /// The name that it is stored under, if it is.
-    pub name: Option<Rc<str>>,
 }
 
 impl Tensor {
     /// Floats whose data holds them in `order`.
     pub fn lying(data: Data, order: &Strided, dims: Vec<usize>) -> Self {
         let strided = order.inverse().unwrap_or_else(|| order.clone());
-        Self { data, strided, dims, element: element::FLOAT, name: None }
+        Self { data, strided, dims, element: element::FLOAT }
     }
 
     pub fn constant(dims: Vec<usize>, values: Vec<f64>, element: i32) -> Self {
         let order = Strided::whole(values.len());
-        Self::lying(Data::Constant(values.into()), &order, dims).of_type(element)
+        Self::lying(Data::fixed(values), &order, dims).of_type(element)
     }
 
     pub fn list(values: impl IntoIterator<Item = f64>, element: i32) -> Self {
@@ -65,7 +76,7 @@ impl Tensor {
     }
 
     pub fn is_constant(&self) -> bool {
-        matches!(self.data, Data::Constant(_))
+        matches!(self.data, Data::Constant(..))
     }
 
     pub fn is_whole(&self) -> bool {
@@ -80,7 +91,7 @@ impl Tensor {
 
     /// A constant's elements, in its own order.
     pub fn values(&self) -> Parsed<Rc<Vec<f64>>> {
-        let Data::Constant(values) = &self.data else {
+        let Data::Constant(values, _) = &self.data else {
             return Err("a tensor that must be constant depends on the image".into());
         };
         Ok(if self.strided.is_whole() {
@@ -92,7 +103,7 @@ impl Tensor {
 
     /// The one number that it holds everywhere, if it is made of one.
     pub fn number(&self) -> Option<f64> {
-        let Data::Constant(values) = &self.data else { return None };
+        let Data::Constant(values, _) = &self.data else { return None };
         let is_uniform = self.strided.without_repeats().size() == 1;
         values.get(self.strided.offset).copied().filter(|_| is_uniform)
     }

@@ -12,7 +12,9 @@ use super::limits::LARGEST_FILE;
 use super::metadata::Metadata;
 use super::proto::{self, element};
 use crate::container::Parsed;
-use crate::graph::{Expr, Graph, Node, Op, Port, Reduction, Value};
+use crate::graph::{
+    Channelwise, Expr, Graph, Node, Op, Parameter, Port, Reduction, Value, rewrite,
+};
 use crate::model::Model;
 use crate::model::tail::{SECOND_ONLY, Step};
 use operations::Operand;
@@ -23,12 +25,17 @@ pub const PRODUCER: &str = "gibbon";
 /// `with_run` keeps the record of the training run that made the model.
 pub fn export(model: &Model, with_run: bool) -> Parsed<Vec<u8>> {
     let architecture = model.architecture();
-    let own = architecture.graph();
+    let blocks: Vec<_> = model.parameters().iter().map(Into::into).collect();
+    let own = &rewrite::fix_parameters(architecture.graph().clone(), &blocks);
     let [version, ir_version] =
         own.nodes().map(|(_, node)| versions(&node.op)).fold([0; 2], Ord::max);
     let mut writer = Writer { opset: version, ..Writer::default() };
-    for (parameter, values) in model.named_parameters() {
-        writer.store(parameter.name.clone(), &parameter.dims, element::FLOAT, &values);
+    for (_, node) in own.nodes() {
+        let Op::Input(Port::Block(index), _) = node.op else { continue };
+        for (parameter, values) in own.blocks()[index].split(&blocks[index]) {
+            let Parameter { name, usual_dims, .. } = parameter;
+            writer.store(name.clone(), usual_dims, element::FLOAT, &parameter.as_usual(values));
+        }
     }
     let images = Named::image("images".into(), architecture.input());
     let mut tensors = BTreeMap::new();
@@ -93,6 +100,15 @@ impl Writer {
         Ok(match (&node.op, node.inputs.last().map(|&last| &graph[last].op)) {
             (Op::Convolve(it), Some(&Op::Input(Port::Block(block), _))) => {
                 self.convolve(it, input, &graph.blocks()[block])
+            }
+            (&Op::Channelwise(Channelwise::BatchNorm(norm), channels), _) => {
+                let lists = |&input: &Value| match graph[input].op {
+                    Op::Input(Port::Block(block), _) => &graph.blocks()[block].parameters[..],
+                    _ => &[],
+                };
+                let names: Vec<_> =
+                    node.inputs.iter().flat_map(lists).map(|it| &*it.name).collect();
+                self.batch_norm(norm, channels, input, &names)
             }
             (Op::MatMul(it), _) => self.matmul(it, &operands()),
             (Op::MaxPool(it), _) => self.max_pool(it, input),

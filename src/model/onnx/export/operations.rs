@@ -1,8 +1,10 @@
 //! Products, windows, maps and reductions as ONNX nodes.
 
 use super::writer::{Named, Writer, float, int, ints, window_attributes};
+use crate::Shape;
 use crate::graph::{
-    Averaging, Block, Convolution, Expr, Function, MatMul, Pooling, Reduction, Rows, Strided,
+    Averaging, BatchNorm, Block, Convolution, Expr, Function, MatMul, Pooling, Reduction, Rows,
+    Strided,
 };
 
 /// An input of a map or of a product of two values.
@@ -13,26 +15,48 @@ pub enum Operand<'a> {
 
 impl Writer {
     pub fn convolve(&mut self, geometry: &Convolution, input: &Named, block: &Block) -> Named {
-        let [weight, bias] = [0, 1].map(|place| &block.parameters[place]);
+        let weight = &block.parameters[0];
+        let names: Vec<_> = block.parameters.iter().map(|it| &*it.name).collect();
         let pixels = geometry.input.pixels();
         let units = geometry.out_channels;
         let depth = geometry.input.channels;
-        if weight.dims.len() == 4 {
+        if weight.usual_dims.len() == 4 {
             let image = self.image(input, geometry.input);
             let mut attributes = window_attributes(geometry.window);
             attributes.push(int("group", geometry.groups));
-            let name = self.node("Conv", &[&image, &weight.name, &bias.name], attributes);
+            let name = self.node("Conv", &[&[&*image], &names[..]].concat(), attributes);
             return Named::image(name, geometry.output());
         }
         if pixels == 1 {
-            let row = self.channels_first(input, weight.filter(), &[depth]);
-            let name = self.node("Gemm", &[&row, &weight.name, &bias.name], vec![int("transB", 1)]);
+            let row = self.channels_first(input, weight.filter, &[depth]);
+            let name = self.node("Gemm", &[&[&*row], &names[..]].concat(), vec![int("transB", 1)]);
             return Named::plain(name, &[units]);
         }
         let rows = self.plain(input, &[pixels, depth]);
         let matrix = self.node("Transpose", &[&weight.name], Vec::new());
         let product = self.node("MatMul", &[&rows, &matrix], Vec::new());
-        Named::plain(self.node("Add", &[&product, &bias.name], Vec::new()), &[pixels, units])
+        let sum = names.get(1).map(|bias| self.node("Add", &[&product, bias], Vec::new()));
+        Named::plain(sum.unwrap_or(product), &[pixels, units])
+    }
+
+    /// `lists` names its scales, shifts, means and variances.
+    pub fn batch_norm(
+        &mut self,
+        norm: BatchNorm,
+        channels: usize,
+        input: &Named,
+        lists: &[&str],
+    ) -> Named {
+        let rows = input.dims.iter().product::<usize>() / channels;
+        let own = input.shape().filter(|shape| shape.channels == channels);
+        let shape = own.unwrap_or(Shape::new(channels, rows, 1));
+        let image = self.image(input, shape);
+        let attributes =
+            vec![float("epsilon", norm.epsilon), float("momentum", 1.0 - norm.momentum)];
+        Named::image(
+            self.node("BatchNormalization", &[&[&*image], lists].concat(), attributes),
+            shape,
+        )
     }
 
     pub fn matmul(&mut self, product: &MatMul, operands: &[Operand]) -> Named {

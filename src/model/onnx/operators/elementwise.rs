@@ -278,6 +278,5 @@ fn dequantize(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
     node.ignore(&["output_dtype"]);
     let x = node.input(0)?;
     let [scale, zero] = grid(builder, node)?;
-    let restored = builder.map(&((X - Expr::Input(2)) * Y), &[x, &scale, &zero])?;
-    Ok(Tensor { name: x.name.clone(), ..restored })
+    builder.map(&((X - Expr::Input(2)) * Y), &[x, &scale, &zero])
 }

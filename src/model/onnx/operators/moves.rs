@@ -13,7 +13,7 @@ use crate::model::onnx::tensor::Tensor;
 
 pub fn find(name: &str) -> Option<Operator> {
     Some(match name {
-        "Identity" => |_, n| n.input(0).cloned(),
+        "Identity" => |_, n| n.input(0)?.copied_as(&n.written.output[0]),
         "Dropout" => dropout,
         "Flatten" => flatten,
         "Reshape" => reshape,
@@ -186,7 +186,7 @@ fn slice(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
 
 fn split(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
     node.ignore(&["num_outputs"]);
-    builder.budget.spend(node.outputs)?;
+    builder.budget.spend(node.written.output.len())?;
     let x = node.input(0)?;
     let axis = index_among(node.int("axis", 0)?, x.rank())?;
     let side = x.dims[axis];
@@ -194,12 +194,12 @@ fn split(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
     if let Some(lengths) = node.list("split", 1)?.map(|it| sides(&it)).transpose()? {
         let total = lengths.iter().copied().fold(0, usize::saturating_add);
         require!(
-            lengths.len() == node.outputs && total == side,
+            lengths.len() == node.written.output.len() && total == side,
             "cannot split {side} as {lengths:?}"
         );
         bounds = bounds.map(|parts| lengths[..parts].iter().sum());
     } else {
-        bounds = bounds.map(|parts| side.min(parts * side.div_ceil(node.outputs)));
+        bounds = bounds.map(|parts| side.min(parts * side.div_ceil(node.written.output.len())));
     }
     builder.indexed(x, axis, bounds[0]..bounds[1])
 }

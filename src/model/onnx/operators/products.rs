@@ -12,7 +12,7 @@ use crate::model::onnx::tensor::Tensor;
 
 pub fn find(name: &str) -> Option<Operator> {
     Some(match name {
-        "MatMul" => |b, n| multiply(b, n.input(0)?, n.input(1)?),
+        "MatMul" => |b, n| multiply(b, n.input(0)?, &second_operand(b, n)?),
         "Gemm" => gemm,
         "Einsum" => einsum,
         "Attention" => attention,
@@ -20,12 +20,17 @@ pub fn find(name: &str) -> Option<Operator> {
     })
 }
 
+fn second_operand(builder: &Builder, node: &Node) -> Parsed<Tensor> {
+    let b = node.input(1)?;
+    let are_weights = !node.input(0)?.is_constant() && b.is_constant() && b.rank() == 2;
+    if are_weights { node.parameter(builder, 1) } else { Ok(b.clone()) }
+}
+
 /// NumPy's `matmul`. A constant matrix on the right is a dense layer's weights.
 fn multiply(builder: &mut Builder, a: &Tensor, b: &Tensor) -> Parsed<Tensor> {
-    if let (false, true, &[_, units]) = (a.is_constant(), b.is_constant(), &b.dims[..]) {
+    if let (false, true, [_, _]) = (a.is_constant(), b.is_constant(), &b.dims[..]) {
         let weights = builder.transposed(b, &[1, 0])?;
-        let bias = builder.expanded(&Tensor::scalar(0.0), &[units])?;
-        return builder.dense(a, &weights, &bias);
+        return builder.dense(a, &weights, None);
     }
     // A vector is one row on the left and one column on the right, and leaves no axis.
     let left = if a.rank() == 1 { a.reshaped(&[1, a.size()])? } else { a.clone() };
@@ -38,8 +43,8 @@ fn multiply(builder: &mut Builder, a: &Tensor, b: &Tensor) -> Parsed<Tensor> {
 }
 
 fn gemm(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
-    let [a, b] = [(0, "transA"), (1, "transB")].map(|(index, flag)| {
-        let matrix = node.input(index)?;
+    let second = second_operand(builder, node)?;
+    let [a, b] = [(node.input(0)?, "transA"), (&second, "transB")].map(|(matrix, flag)| {
         require!(matrix.rank() == 2, "it needs matrices, but has {:?}", matrix.dims);
         builder.transposed(matrix, if node.flag(flag)? { &[1, 0] } else { &[0, 1] })
     });
@@ -54,8 +59,10 @@ fn gemm(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
                 && aligned(&c.dims, 2) == [1, units] =>
         {
             let weights = builder.transposed(&b, &[1, 0])?;
-            builder.dense(&a, &weights, c)
+            let bias = node.bias(builder, 2)?;
+            builder.dense(&a, &weights, bias.as_ref())
         }
+        None if alpha == 1.0 => multiply(builder, &a, &b),
         c => {
             let product = multiply(builder, &a, &b)?;
             let expr = Expr::X * alpha + Expr::Input(1) * beta;

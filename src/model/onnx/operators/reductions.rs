@@ -4,11 +4,11 @@ use super::Operator;
 use super::elementwise::along;
 use crate::container::Parsed;
 use crate::graph::Function::{Abs, IfPositive, Log, Sqrt};
-use crate::graph::{Expr, Reduction};
+use crate::graph::{BatchNorm, Block, Channelwise, Expr, Op, Reduction, Strided};
 use crate::model::onnx::builder::Builder;
 use crate::model::onnx::node::Node;
 use crate::model::onnx::shapes::{index_among, marked_axes};
-use crate::model::onnx::tensor::Tensor;
+use crate::model::onnx::tensor::{Data, Tensor};
 
 const X: Expr = Expr::X;
 
@@ -111,14 +111,16 @@ fn scale_and_shift(
 }
 
 fn batch_norm(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
-    node.ignore(&["momentum", "spatial", "is_test"]);
+    node.ignore(&["spatial", "is_test"]);
+    // ONNX counts the share that stays, and PyTorch the share that moves.
+    let momentum = (1.0 - node.float("momentum", 0.9)?).clamp(0.0, 1.0);
     let x = node.input(0)?;
     let by_channel = |list: &Tensor| {
         let suits = list.rank() > 0 && x.dims.get(1..).is_some_and(|it| it.starts_with(&list.dims));
         require!(suits, "{:?} statistics don't suit a {:?} input", list.dims, x.dims);
         along(list, 1, x.rank())
     };
-    if node.flag("training_mode")? || node.outputs > 1 {
+    if node.flag("training_mode")? || node.written.output.len() > 1 {
         // That is how weight standardisation is exported.
         require!(x.is_constant(), "it is in training mode: export the model after eval()");
         let reduced: Vec<_> = (0..x.rank()).map(|axis| axis != 1).collect();
@@ -126,13 +128,36 @@ fn batch_norm(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
         return scale_and_shift(builder, node, &standardized, by_channel);
     }
     let [gain, bias, mean, variance] = [1, 2, 3, 4].map(|index| by_channel(node.constant(index)?));
-    let deviation = Sqrt.of([Expr::Input(1) + node.float("epsilon", 1e-5)?]);
-    let scale = builder.map(&(X / deviation), &[&gain?, &variance?])?;
-    let shift = builder.map(&(X - Expr::Input(1) * Expr::Input(2)), &[&bias?, &mean?, &scale])?;
-    if !x.is_constant() {
-        builder.first_batch_norm.get_or_insert(builder.graph.nodes().len());
+    let [gain, bias, mean, variance] = [gain?, bias?, mean?, variance?];
+    let epsilon = node.float("epsilon", 1e-5)?;
+    let divides = variance.values()?.iter().all(|it| it + f64::from(epsilon) > 0.0);
+    require!(divides, "its variances must be above 0");
+    if !x.is_constant() && [&gain, &bias, &mean, &variance].iter().all(|it| it.size() == x.dims[1])
+    {
+        return trainable_batch_norm(
+            builder,
+            node,
+            BatchNorm { epsilon, momentum, in_training: false },
+        );
     }
+    let scale = builder.map(&(X / Sqrt.of([Expr::Input(1) + epsilon])), &[&gain, &variance])?;
+    let shift = builder.map(&(X - Expr::Input(1) * Expr::Input(2)), &[&bias, &mean, &scale])?;
     builder.scaled(x, &scale, &shift)
+}
+
+fn trainable_batch_norm(builder: &mut Builder, node: &Node, norm: BatchNorm) -> Parsed<Tensor> {
+    let x = node.input(0)?;
+    let mut axes = x.axes_in_memory(|_| false);
+    axes.sort_by_key(|&axis| axis == 1);
+    let order = Strided::transposing(&x.dims, &axes);
+    let mut inputs = vec![builder.arranged(x, &order)?];
+    let lists = (1..=4).map(|index| node.parameter(builder, index)).collect::<Parsed<Vec<_>>>()?;
+    let blocks = Block::of_batch_norm(&builder.layer_of(&lists[0]), x.dims[1]);
+    for (block, pair) in blocks.into_iter().zip(lists.chunks(2)) {
+        inputs.push(Data::Variable(builder.declare(block, &[&pair[0], &pair[1]])?));
+    }
+    let op = Op::Channelwise(Channelwise::BatchNorm(norm), x.dims[1]);
+    Ok(Tensor::lying(builder.apply(op, &inputs, x.size())?, &order, x.dims.clone()))
 }
 
 fn layer_norm(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {

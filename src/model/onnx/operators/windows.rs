@@ -90,26 +90,31 @@ fn channels_last(batch: usize, shape: Shape) -> Strided {
 
 fn convolution(builder: &mut Builder, node: &Node) -> Parsed<Tensor> {
     let images = Images::of(builder, node.input(0)?)?;
-    let weights = node.constant(1)?;
+    let weights = &node.parameter(builder, 1)?;
     let (&[channels, inputs], size) =
         weights.dims.split_first_chunk().ok_or("its weights are flat")?;
     let groups = usize::try_from(node.int("group", 1)?)?;
     let (window, _) = images.window(node, Some(size))?;
-    let zeros = builder.expanded(&Tensor::scalar(0.0), &[channels])?;
-    let bias = node.optional(2)?.unwrap_or(&zeros);
+    let biases = node.optional(2)?.map_or(channels, Tensor::size);
     require!(
         inputs.checked_mul(groups) == Some(images.shape.channels)
             && aligned(size, 2) == window.size
-            && bias.size() == channels,
+            && biases == channels,
         "{:?} weights and {} biases don't suit a {:?} kernel over {} in {groups} groups",
         weights.dims,
-        bias.size(),
+        biases,
         window.size,
         images.shape
     );
-    let geometry = Convolution { groups, ..Convolution::new(images.shape, channels, window) };
+    let bias = node.bias(builder, 2)?;
+    let geometry = Convolution {
+        groups,
+        bias: bias.is_some(),
+        ..Convolution::new(images.shape, channels, window)
+    };
     let block = |name: &str| Block::of_convolution(name, &geometry);
-    let result = builder.convolve(geometry, images.data.clone(), [weights, bias], block)?;
+    let result =
+        builder.convolve(geometry, images.data.clone(), (weights, bias.as_ref()), block)?;
     Ok(images.result(result, geometry.output()))
 }
 
