@@ -250,6 +250,9 @@ impl Training {
     /// These settings with another optimiser, and a learning rate and a weight decay that go as far
     /// under it.
     pub fn with_optimizer(self, optimizer: Optimizer) -> Self {
+        if optimizer == self.optimizer {
+            return self;
+        }
         // Adam's steps have the size of the rate, and SGD's are about fifty times smaller.
         let pace = |it| if it == Optimizer::Sgd { 50.0 } else { 1.0 };
         // Adam would blow up a decay in the gradient, so there it is as small as SGD's.

@@ -13,6 +13,7 @@ import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
+from networks import settled
 from onnx_cases import export
 from resnets import ResNet, built_in
 from safetensors.torch import load_file
@@ -37,7 +38,8 @@ NETWORKS: dict[str, tuple[Callable[[], nn.Module], int]] = {
     "small-resnet": (lambda: ResNet([8, 16], 1), 12),
     "small-vit": (lambda: transformer(depth=1, embed_dim=24, num_classes=10), 64),
     "resnet20": (lambda: built_in("resnet20"), 8),
-    "mobilenet-v3": (lambda: timm.create_model("mobilenetv3_small_100.lamb_in1k", pretrained=True), 96),
+    # Its pretrained weights have nearly dead channels, which make a second step chaotic in PyTorch too.
+    "mobilenet-v3": (lambda: settled(nn.Sequential(timm.create_model("mobilenetv3_small_100"))), 40),
     "vit": (lambda: transformer(pretrained=True), 64),
 }
 
@@ -82,8 +84,7 @@ def check(name: str, gibbon: str, folder: Path) -> bool:
     start, before, passed = files[-1], network.state_dict(), True
 
     for optimizer in OPTIMIZERS:
-        # On made-up images MobileNetV3 has such large gradients that longer steps are chaotic.
-        rate = 1e-5 if name == "mobilenet-v3" else 1e-3 if optimizer == "sgd" else 1e-4
+        rate = 1e-3 if optimizer == "sgd" else 1e-4
         recipe = f"--optimizer {optimizer} --learning-rate {rate} --weight-decay {DECAY} --decay all"
         steps = f"--epochs {STEPS} --label-smoothing {SMOOTHING} --as-given"
         found = train("--from", start, *recipe.split(), *steps.split()).state_dict()
