@@ -282,8 +282,8 @@ fn remark(model: &Model, out: &Path) -> Option<&'static str> {
              `gibbon export` writes it: from `images` in [0, 1] to `logits`.",
         ),
         _ => (!model.has_pytorch_names()).then_some(
-            "The exporter has folded or renamed parameters, so load_state_dict won't take this file. \
-             For that, export with optimize=False.",
+            "The exporter may have folded or renamed parameters, and load_state_dict then won't take \
+             this file. To prevent that, export with optimize=False.",
         ),
     }
 }

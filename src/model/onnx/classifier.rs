@@ -61,7 +61,10 @@ pub fn read(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
     let mut elements = parameters.elements;
     elements.retain(|name, _| names.contains(name));
     let are_in_file = elements.len() == names.len();
-    let buffers = (are_in_file && names.iter().all(|name| is_from_pytorch(name)))
+    // A made-up name shows that the exporter has optimised the graph, and so may have folded some.
+    let are_original =
+        stored.iter().map(|it| &it.name).chain(names.iter().copied()).all(|it| is_from_pytorch(it));
+    let buffers = (are_in_file && are_original)
         .then(|| buffers(file, stored.into_iter().filter(|it| !names.contains(&it.name))));
     let source = are_in_file.then(|| Source::new(file, elements, reading, output).ok()).flatten();
     let source = Kept(source.map(Into::into));
@@ -71,9 +74,8 @@ pub fn read(file: &File, reading: &Reading, output: &str) -> Parsed<Model> {
 
 /// Whether a name could be a key of a `state_dict`, and is none that PyTorch's exporters make up.
 fn is_from_pytorch(name: &str) -> bool {
-    let is_made_up = ["val_", "lifted_tensor_"].iter().any(|it| name.starts_with(it));
     let is_path = name.chars().all(|it| it.is_alphanumeric() || "._-".contains(it));
-    is_path && !is_made_up && !name.ends_with("weight_bias") && name != "__metadata__"
+    is_path && !name.starts_with("val_") && !name.ends_with("weight_bias") && name != "__metadata__"
 }
 
 /// Those of these constants that a `state_dict` would hold beside the parameters.
@@ -91,7 +93,7 @@ fn buffers<'a>(file: &File, constants: impl Iterator<Item = &'a proto::Tensor>) 
             values,
         })
     };
-    constants.filter(|it| is_from_pytorch(&it.name)).filter_map(buffer).collect()
+    constants.filter(|it| !it.name.starts_with("lifted_tensor_")).filter_map(buffer).collect()
 }
 
 /// Refuses a graph that no attack could follow back to the image.
