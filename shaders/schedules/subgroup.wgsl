@@ -80,10 +80,11 @@ fn main({{ builtins }}) {
 
 {% endfor %}
     );
-    // If lavapipe unrolls it, the loop above can take half as long again. So after a long sum its bound
-    // takes a zero that the compiler can't work out. A uniform would not do: lavapipe would then
-    // compile the shader anew for each dispatch, with that uniform's value.
-    let count = BLOCKS_DOWN * BLOCKS_ACROSS + select(0u, workgroup.z >> 30u, depth(1u) > 256u);
+    // If lavapipe unrolls it, a convolution's loop above can take half as long again. So after a long sum
+    // over a window, its bound takes a zero that the compiler can't work out. A uniform would not do:
+    // lavapipe would then compile the shader anew for each dispatch, with that uniform's value.
+{% set has_window = WINDOW_HEIGHT is defined and WINDOW_HEIGHT > 1 %}
+    let count = BLOCKS_DOWN * BLOCKS_ACROSS{{ " + select(0u, workgroup.z >> 30u, depth(1u) > 256u)" if has_window else "" }};
     for (var block = 0u; block < count; block++) {
         store(tile, 4u * (lane + block / BLOCKS_ACROSS * {{ lanes }}u), block % BLOCKS_ACROSS * 4u, blocks[block]);
     }
