@@ -46,7 +46,7 @@ impl Gpu {
         Self::with_handles(None, self.adapter().clone(), (*self.abilities).clone())
     }
 
-    pub(super) fn is_stand_in(&self) -> bool {
+    pub(crate) fn is_stand_in(&self) -> bool {
         self.handles.is_none()
     }
 }

@@ -19,7 +19,11 @@ impl Optimizing {
     pub fn new(network: &Network, training: &Training) -> Result<Self> {
         let gpu = network.gpu();
         let state = training.optimizer.state().iter().map(|_| network.zeros_like_parameters());
-        let copy = |buffer: &Buffer| gpu.upload(&gpu.read::<f32>(buffer)?);
+        // A stand-in, on which sweeps size their plans, has no values to copy.
+        let copy = |buffer: &Buffer| match gpu.is_stand_in() {
+            true => gpu.zeros(buffer.size()),
+            false => gpu.upload(&gpu.read::<f32>(buffer)?),
+        };
         let average = (training.ema > 0.0).then(|| network.parameters().iter().map(copy).collect());
         Ok(Self { state: state.collect::<Result<_>>()?, average: average.transpose()? })
     }

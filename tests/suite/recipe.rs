@@ -2,9 +2,10 @@
 
 use gibbon::Shape;
 use gibbon::graph::Role;
+use gibbon::kernel::Precision;
 use gibbon::model::{Architecture, Augment, Description, Method, Model, Optimizer, Training};
 use gibbon::network::Network;
-use gibbon::reference::{Net, widen};
+use gibbon::reference::{Net, distance, widen};
 use gibbon::train::{Run, Trainer, train};
 use gibbon::wgpu;
 
@@ -173,5 +174,25 @@ fn a_network_with_norms_survives_onnx_with_its_names() -> Outcome {
             .map(|it| it.1)
     };
     assert!(variances(&model).is_some() && variances(&model) == variances(&imported));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs f16 matrix units: scripts/test-f16 runs it"]
+fn f16_takes_about_the_same_steps_through_batch_norm() -> Outcome {
+    let (architecture, data) = normed_problem(10)?;
+    let training = Training { method: Method::Noise, ..everything() };
+    let first = widen(&Model::initial(&architecture, 0).parameters().concat());
+    let [single, half] = [Precision::F32, Precision::F16].map(|precision| -> Outcome<Vec<f64>> {
+        let kernels = kernels().with_precision(precision)?;
+        let model = train(&kernels, &architecture, &data, &training, &mut |_| {})?.model;
+        Ok(widen(&model.parameters().concat())
+            .iter()
+            .zip(&first)
+            .map(|(new, old)| new - old)
+            .collect())
+    });
+    let error = distance(&half?, &single?);
+    assert!(error > 0.0 && error < 0.02, "{error}");
     Ok(())
 }

@@ -158,3 +158,22 @@ fn the_reproduction_sets_each_model_beside_the_published_one() -> Outcome {
     assert!(std::fs::read_to_string(shell.path("paper/noise.html"))?.contains("52.99%"));
     Ok(())
 }
+
+#[test]
+fn a_sweep_takes_batch_norm_and_the_whole_recipe() -> Outcome {
+    let shell = Shell::with_model()?;
+    std::fs::write(
+        shell.path("normed.toml"),
+        "layers = [{ type = 'batch-norm' }, { type = 'dense' }]",
+    )?;
+    let recipe = "--data sample --limit 300 --arch normed.toml --epochs 2 --learning-rate 0.01 \
+                  --ema 0.9 --augment crop,cutout --label-smoothing 0.1";
+    let swept = shell
+        .json(&format!("sweep {recipe} --seed 0,1 --eval-limit 20 --attack fgsm --out grid"))?;
+    let alone = shell.json(&format!("train {recipe} --seed 1 --out alone"))?;
+    assert!(
+        alone["model_sha256"].is_string()
+            && swept["cells"][1]["model_sha256"] == alone["model_sha256"]
+    );
+    Ok(())
+}
