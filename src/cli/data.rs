@@ -18,6 +18,8 @@ use crate::provenance::Setup;
 
 /// The line that shows how classes are numbered stops after this many.
 const LISTED_CLASSES: usize = 12;
+/// Training keeps pictures on disk if they take more bytes than this.
+const MOST_IN_MEMORY: u64 = 1 << 30;
 
 #[derive(Args, Clone)]
 pub struct Data {
@@ -77,6 +79,12 @@ impl Data {
         let data = other.unwrap_or(&self.data).to_owned();
         let reading = Options { limit, ..self.reading.clone() };
         Self { data, split: None, reading, ..self.clone() }
+    }
+
+    /// For training, which can read its pictures as it goes.
+    pub fn streamed(&self) -> Self {
+        let reading = Options { most_in_memory: Some(MOST_IN_MEMORY), ..self.reading.clone() };
+        Self { reading, ..self.clone() }
     }
 
     /// For carrying on stored work, which keeps the images that it began with.

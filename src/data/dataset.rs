@@ -1,12 +1,13 @@
-//! Images in memory.
+//! Images of one shape, and their labels.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use sha2::{Digest, Sha256};
+use sha2::Digest;
 
 use super::labels::{Classes, Numbering};
-use super::{Pixels, Transform, subset};
-
+use super::store::Store;
+use super::{Pixels, Transform, limits, subset};
 use crate::error::ensure;
 use crate::{Error, Result, Shape};
 
@@ -14,7 +15,7 @@ use crate::{Error, Result, Shape};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dataset {
     shape: Shape,
-    pixels: Pixels,
+    pixels: Store,
     labels: Option<Vec<u32>>,
     /// One for each image, or none at all.
     pub(super) files: Vec<String>,
@@ -29,7 +30,11 @@ pub struct Dataset {
 impl Dataset {
     /// Checks that the pixels make whole, finite images, with one label each.
     pub fn new(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Result<Self> {
-        let data = Self::unchecked(shape, pixels, labels);
+        Self::of(shape, Store::Memory(pixels), labels)
+    }
+
+    pub(super) fn of(shape: Shape, pixels: Store, labels: Option<Vec<u32>>) -> Result<Self> {
+        let data = Self::bare(shape, pixels, labels);
         let values = data.pixels.len();
         ensure!(values > 0, Mismatch, "there are no images");
         ensure!(
@@ -40,7 +45,8 @@ impl Dataset {
         let images = data.count();
         let labels = data.labels.as_ref().map_or(images, Vec::len);
         ensure!(labels == images, Mismatch, "there are {images} images but {labels} labels");
-        if let Pixels::Floats(values) = &data.pixels {
+        // Only pictures lie on disk, and their decoder has checked them.
+        if let Store::Memory(Pixels::Floats(values)) = &data.pixels {
             // An unclipped change of at most 1 stays inside this range.
             if let Some(index) = values.iter().position(|value| !(-1.0..=2.0).contains(value)) {
                 let image = index / shape.size();
@@ -60,6 +66,10 @@ impl Dataset {
 
     /// For images that the library made from checked ones.
     pub(crate) fn unchecked(shape: Shape, pixels: Pixels, labels: Option<Vec<u32>>) -> Self {
+        Self::bare(shape, Store::Memory(pixels), labels)
+    }
+
+    fn bare(shape: Shape, pixels: Store, labels: Option<Vec<u32>>) -> Self {
         let (files, indices, known_classes, notes) = Default::default();
         Self {
             shape,
@@ -84,14 +94,33 @@ impl Dataset {
         self.pixels.len() / self.shape.size()
     }
 
-    /// The images as they are stored.
-    pub fn pixels(&self) -> &Pixels {
-        &self.pixels
+    /// All the images, as bytes or floats.
+    pub fn pixels(&self) -> Result<Cow<'_, Pixels>> {
+        self.pixels.all()
     }
 
     /// A run of images as floats, channels last.
+    ///
+    /// # Panics
+    ///
+    /// If they are [on disk](Dataset::is_on_disk), and that fails. [`Dataset::select`] gives an
+    /// error instead.
     pub fn images(&self, images: Range<usize>) -> Vec<f32> {
-        self.pixels.fractions(images.start * self.shape.size()..images.end * self.shape.size())
+        self.read(images).expect("the images should be readable").into_fractions()
+    }
+
+    fn read(&self, images: Range<usize>) -> Result<Pixels> {
+        self.pixels.read(images.start * self.shape.size()..images.end * self.shape.size())
+    }
+
+    /// Whether the images outgrew [`Options::most_in_memory`](super::Options::most_in_memory).
+    pub fn is_on_disk(&self) -> bool {
+        matches!(self.pixels, Store::Disk(_))
+    }
+
+    /// The bytes that one value takes: 1, or 4 for a float.
+    pub(crate) fn value_bytes(&self) -> usize {
+        self.pixels.value_bytes()
     }
 
     /// The class of each image.
@@ -164,18 +193,14 @@ impl Dataset {
     /// The first `limit` images, or all if there are fewer.
     pub fn first(mut self, limit: usize) -> Result<Self> {
         ensure!(limit > 0, Setting, "the limit must be at least 1 image");
-        let values = limit.saturating_mul(self.shape.size());
-        match &mut self.pixels {
-            Pixels::Bytes(bytes) => bytes.truncate(values),
-            Pixels::Floats(floats) => floats.truncate(values),
-        }
+        self.pixels.truncate(limit.saturating_mul(self.shape.size()));
         self.labels.iter_mut().for_each(|labels| labels.truncate(limit));
         self.files.truncate(limit);
         self.indices.truncate(limit);
         Ok(self)
     }
 
-    /// The images with these indices, of which there must be at least one.
+    /// The images with these indices, of which there must be at least one. They are in memory.
     pub fn select(&self, images: impl IntoIterator<Item = usize>) -> Result<Self> {
         let images = images.into_iter().collect::<Vec<_>>();
         let size = self.shape.size();
@@ -186,14 +211,15 @@ impl Dataset {
             Mismatch,
             "there are only {count} images"
         );
-        let pixels = match &self.pixels {
-            Pixels::Bytes(bytes) => Pixels::Bytes(rows(bytes, size, &images)),
-            Pixels::Floats(floats) => Pixels::Floats(rows(floats, size, &images)),
-        };
+        limits::value_count(&[images.len(), size]).map_err(|it| Error::Limit(it.to_string()))?;
+        let mut pixels = Pixels::zeros(self.pixels.are_bytes(), 0);
+        for &image in &images {
+            pixels.append(self.read(image..image + 1)?);
+        }
         Ok(Self {
             shape: self.shape,
-            pixels,
-            labels: self.labels.as_ref().map(|labels| rows(labels, 1, &images)),
+            pixels: Store::Memory(pixels),
+            labels: self.labels.as_ref().map(|all| images.iter().map(|&it| all[it]).collect()),
             files: images.iter().filter_map(|&image| self.files.get(image).cloned()).collect(),
             indices: images.iter().filter_map(|&image| self.indices.get(image).copied()).collect(),
             transform: self.transform,
@@ -204,13 +230,9 @@ impl Dataset {
     }
 
     /// The SHA-256 of its images and labels, which ties saved work to the data that it came from.
-    pub(crate) fn fingerprint(&self) -> String {
-        let pixels = match &self.pixels {
-            Pixels::Bytes(bytes) => &bytes[..],
-            Pixels::Floats(floats) => bytemuck::cast_slice(floats),
-        };
+    pub(crate) fn fingerprint(&self) -> Result<String> {
         let labels: &[u8] = bytemuck::cast_slice(self.labels.as_deref().unwrap_or_default());
-        hex::encode(Sha256::new().chain_update(pixels).chain_update(labels).finalize())
+        Ok(hex::encode(self.pixels.hash()?.chain_update(labels).finalize()))
     }
 
     /// Refuses images that a model with this input can't take. A flat input takes any image with
@@ -255,8 +277,4 @@ impl Dataset {
             None => Ok(()),
         }
     }
-}
-
-fn rows<T: Clone>(values: &[T], size: usize, images: &[usize]) -> Vec<T> {
-    images.iter().flat_map(|image| &values[image * size..][..size]).cloned().collect()
 }

@@ -2,6 +2,7 @@
 
 use super::convert::{self, Conversion};
 use super::labels::Labels;
+use super::store::Store;
 use super::{Dataset, Layout, Options, Pixels, Transform, limits, resample};
 use crate::Shape;
 use crate::container::{Parsed, refuse};
@@ -9,7 +10,7 @@ use crate::container::{Parsed, refuse};
 /// A source's images, before they are fitted to a model and their classes are numbered.
 pub(super) struct Found {
     pub shape: Shape,
-    pub pixels: Pixels,
+    pub pixels: Store,
     pub labels: Option<Labels>,
     /// Class names that came with the data.
     pub class_list: Option<Vec<String>>,
@@ -28,7 +29,7 @@ impl Found {
         let (labels, class_list, files, notes) = Default::default();
         Self {
             shape,
-            pixels,
+            pixels: Store::Memory(pixels),
             labels,
             class_list,
             files,
@@ -71,7 +72,7 @@ impl Found {
         let numbering = if self.attacked { &own_numbers } else { options };
         let (labels, classes) = labels.number(self.class_list, numbering)?;
         let labels = Some(labels).filter(|labels| !labels.is_empty());
-        let mut data = Dataset::new(self.shape, self.pixels, labels)?;
+        let mut data = Dataset::of(self.shape, self.pixels, labels)?;
         data.files = self.files;
         data.known_classes = classes;
         data.notes = self.notes;
@@ -89,16 +90,17 @@ impl Found {
         }
         let count = self.pixels.len() / from.size();
         limits::value_count(&[count, to.size()])?;
-        let mut converted = self.pixels.emptied();
-        for image in 0..count {
-            let mut values = self.pixels.fractions(image * from.size()..(image + 1) * from.size());
+        let are_bytes = self.pixels.are_bytes();
+        let mut converted = Pixels::zeros(are_bytes, 0);
+        for image in self.pixels.pieces(from.size()) {
+            let mut values = image?.into_fractions();
             if let Some(transform) = conversion.resampling() {
-                let are_bytes = matches!(self.pixels, Pixels::Bytes(_));
                 values = resample::image(&values, from, are_bytes, transform)?;
             }
-            converted.extend(convert::recolour(values, from.channels, to.channels));
+            let values = convert::recolour(values, from.channels, to.channels);
+            converted.append(Pixels::from_fractions(are_bytes, values));
         }
-        self.pixels = converted;
+        self.pixels = Store::Memory(converted);
         self.shape = to;
         Ok(())
     }
@@ -111,7 +113,8 @@ impl Found {
             match options.flatten {
                 Some(Layout::ChannelsLast) => self.notes.push("flattened channels last".into()),
                 Some(Layout::ChannelsFirst) => {
-                    self.pixels = self.pixels.map_images(to.size(), |it| to.to_channels_first(&it));
+                    self.pixels =
+                        self.pixels.map_images(to.size(), |it| to.to_channels_first(&it))?;
                     self.shape = Shape::flat(to.size());
                     self.notes.push("flattened channels first".into());
                 }

@@ -32,19 +32,22 @@ impl Stored {
         }
         let (shape, layout) = self.arrangement(options)?;
         let mut notes = Vec::new();
-        let mut pixels = self.numbers.into_pixels(options.pixel_range, self.scale, &mut notes)?;
+        let pixels = self.numbers.into_pixels(options.pixel_range, self.scale, &mut notes)?;
+        let mut first = false;
         if shape.channels > 1 && shape.pixels() > 1 {
             let layout = layout.map_or_else(|| smoother_layout(shape, &pixels), Ok)?;
-            let first = layout == Layout::ChannelsFirst;
-            if first {
-                pixels = pixels.map_images(shape.size(), |image| shape.to_channels_last(&image));
-            }
+            first = layout == Layout::ChannelsFirst;
             notes
                 .push(format!("read as {shape} channels {}", if first { "first" } else { "last" }));
         } else if self.sides.len() < 3 {
             notes.push(format!("read as {shape}"));
         }
-        Ok(Found { notes, ..Found::exact(shape, pixels) })
+        let mut found = Found { notes, ..Found::exact(shape, pixels) };
+        if first {
+            found.pixels =
+                found.pixels.map_images(shape.size(), |it| shape.to_channels_last(&it))?;
+        }
+        Ok(found)
     }
 
     /// The shape of an image, and its layout unless only the values can tell.
@@ -162,7 +165,7 @@ fn smoother_layout(shape: Shape, pixels: &Pixels) -> Parsed<Layout> {
     let mut as_first = 0.0;
     let mut as_last = 0.0;
     for image in (0..count).step_by(pixels.len().div_ceil(JUDGED_VALUES)) {
-        let image = pixels.fractions(image * size..(image + 1) * size);
+        let image = pixels.part(image * size..(image + 1) * size).into_fractions();
         as_first += roughness(shape, &shape.to_channels_last(&image));
         as_last += roughness(shape, &image);
     }

@@ -28,6 +28,7 @@ mod resample;
 mod role;
 mod source;
 mod split;
+mod store;
 mod subset;
 mod transform;
 

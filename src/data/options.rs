@@ -84,6 +84,10 @@ pub struct Options {
     /// otherwise, it is done to images of another size than the model's.
     #[cfg_attr(feature = "cli", arg(skip))]
     pub model_transform: Option<Transform>,
+    /// Pictures that would take more bytes than this are decoded into a temporary file in the
+    /// [cache](crate::file::cache). Training then reads them from there, a few steps at a time.
+    #[cfg_attr(feature = "cli", arg(skip))]
+    pub most_in_memory: Option<u64>,
     /// Take only the first N images, or from data that is grouped by class, N evenly
     #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
     pub limit: Option<usize>,

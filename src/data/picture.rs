@@ -53,10 +53,8 @@ pub(super) fn read(
         (DynamicImage::ImageRgb8(colour), 3) => Pixels::Bytes(colour.into_raw()),
         (picture, wanted) => {
             let is_deep = colour.bytes_per_pixel() > colour.channel_count();
-            let mut pixels = if is_deep { Pixels::Floats(vec![]) } else { Pixels::Bytes(vec![]) };
             let values = channels(&picture, stored.channels, options.background)?;
-            pixels.extend(convert::recolour(values, stored.channels, wanted));
-            pixels
+            Pixels::from_fractions(!is_deep, convert::recolour(values, stored.channels, wanted))
         }
     };
     Ok(Picture { conversion, pixels })

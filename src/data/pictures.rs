@@ -33,6 +33,7 @@ pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer)
                  `Options::resize` = HxW, and add `Options::crop` to keep their aspect ratios",
                 paths[0].display()
             ),
+            _ if options.most_in_memory.is_some() => Ok(()),
             _ => limits::value_count(&[total, shape.size()]).map(drop),
         };
         picture::read(path, options, check).map_err(|cause| Error::file(path, cause))
@@ -41,16 +42,20 @@ pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer)
     // The first picture comes alone, since it settles the size of the others.
     let first = read(&paths[0], None)?;
     let mut found = Found::exact(first.conversion.to, Pixels::Bytes(Vec::new()));
-    append(&mut found, first);
+    append(&mut found, first)?;
     let threads = rayon::current_num_threads();
     let (fewest, most) = FILES_FOR_A_THREAD;
     let round = (ROUND_VALUES / found.shape.size()).clamp(fewest * threads, most * threads);
     for (done, paths) in (1..).step_by(round).zip(paths[1..].chunks(round)) {
         observer(Progress::Working { task: "reading pictures", done, total });
+        let expected = total as u64 * (found.shape.size() * found.pixels.value_bytes()) as u64;
+        if options.most_in_memory.is_some_and(|most| expected > most) {
+            found.pixels.move_to_disk()?;
+        }
         let shape = Some(found.shape);
         let pictures: Vec<_> = paths.par_iter().map(|path| read(path, shape)).collect();
         for picture in pictures {
-            append(&mut found, picture?);
+            append(&mut found, picture?)?;
         }
     }
     found.files = paths.iter().map(|path| path.display().to_string()).collect();
@@ -59,20 +64,19 @@ pub(super) fn read_all(paths: &[PathBuf], options: &Options, observer: Observer)
 }
 
 /// One colour picture makes all the images colour.
-fn append(found: &mut Found, Picture { conversion, mut pixels }: Picture) {
+fn append(found: &mut Found, Picture { conversion, mut pixels }: Picture) -> Result<()> {
     let so_far = found.shape;
     let own = conversion.to;
-    let recoloured = |pixels: &Pixels, from: Shape, to: Shape| {
-        pixels.map_images(from.size(), |it| convert::recolour(it, from.channels, to.channels))
-    };
+    let recolour =
+        |from: Shape, to: Shape| move |image| convert::recolour(image, from.channels, to.channels);
     found.record(&conversion);
     if own.channels > so_far.channels {
-        found.pixels = recoloured(&found.pixels, so_far, own);
+        found.pixels = found.pixels.map_images(so_far.size(), recolour(so_far, own))?;
         found.shape = own;
         found.note(convert::describe_colours(so_far, own));
     } else if own.channels < so_far.channels {
-        pixels = recoloured(&pixels, own, so_far);
+        pixels = pixels.map(recolour(own, so_far));
         found.note(convert::describe_colours(own, so_far));
     }
-    found.pixels.append(pixels);
+    found.pixels.append(pixels)
 }

@@ -26,6 +26,25 @@ pub(crate) fn to_byte(value: f32) -> u8 {
 }
 
 impl Pixels {
+    pub(super) fn zeros(are_bytes: bool, values: usize) -> Self {
+        if are_bytes { Self::Bytes(vec![0; values]) } else { Self::Floats(vec![0.0; values]) }
+    }
+
+    /// Values in [0, 1], rounded if they are to be bytes.
+    pub(super) fn from_fractions(are_bytes: bool, fractions: Vec<f32>) -> Self {
+        match are_bytes {
+            true => Self::Bytes(fractions.into_iter().map(to_byte).collect()),
+            false => Self::Floats(fractions),
+        }
+    }
+
+    pub(super) fn into_fractions(self) -> Vec<f32> {
+        match self {
+            Self::Bytes(bytes) => bytes.into_iter().map(|byte| f32::from(byte) / 255.0).collect(),
+            Self::Floats(floats) => floats,
+        }
+    }
+
     pub(super) fn len(&self) -> usize {
         match self {
             Self::Bytes(bytes) => bytes.len(),
@@ -33,49 +52,41 @@ impl Pixels {
         }
     }
 
-    pub(super) fn fractions(&self, values: Range<usize>) -> Vec<f32> {
+    pub(super) fn part(&self, values: Range<usize>) -> Self {
         match self {
-            Self::Bytes(bytes) => {
-                bytes[values].iter().map(|&byte| f32::from(byte) / 255.0).collect()
-            }
-            Self::Floats(floats) => floats[values].to_vec(),
+            Self::Bytes(bytes) => Self::Bytes(bytes[values].into()),
+            Self::Floats(floats) => Self::Floats(floats[values].into()),
         }
     }
 
-    /// Appends values in [0, 1]. Bytes stay bytes, by rounding.
-    pub(super) fn extend(&mut self, fractions: Vec<f32>) {
+    /// The values as they lie in memory.
+    pub(crate) fn as_bytes(&self) -> &[u8] {
         match self {
-            Self::Bytes(bytes) => bytes.extend(fractions.into_iter().map(to_byte)),
-            Self::Floats(floats) => floats.extend(fractions),
+            Self::Bytes(bytes) => bytes,
+            Self::Floats(floats) => bytemuck::cast_slice(floats),
         }
     }
 
-    /// Appends other images. Floats among them make all the values floats.
+    pub(super) fn as_bytes_mut(&mut self) -> &mut [u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Floats(floats) => bytemuck::cast_slice_mut(floats),
+        }
+    }
+
+    /// Appends values of the same type.
     pub(super) fn append(&mut self, other: Self) {
-        match (&mut *self, other) {
+        match (self, other) {
             (Self::Bytes(own), Self::Bytes(bytes)) => own.extend(bytes),
-            (Self::Floats(own), other) => own.extend(other.fractions(0..other.len())),
-            (Self::Bytes(_), Self::Floats(floats)) => {
-                *self = Self::Floats([self.fractions(0..self.len()), floats].concat());
-            }
+            (Self::Floats(own), Self::Floats(floats)) => own.extend(floats),
+            _ => unreachable!("bytes and floats are never joined"),
         }
     }
 
-    /// No values, of the same type.
-    pub(super) fn emptied(&self) -> Self {
-        match self {
-            Self::Bytes(_) => Self::Bytes(Vec::new()),
-            Self::Floats(_) => Self::Floats(Vec::new()),
-        }
-    }
-
-    /// Puts each run of `size` values through `change`.
-    pub(super) fn map_images(&self, size: usize, change: impl Fn(Vec<f32>) -> Vec<f32>) -> Self {
-        let mut changed = self.emptied();
-        for start in (0..self.len()).step_by(size) {
-            changed.extend(change(self.fractions(start..start + size)));
-        }
-        changed
+    /// Puts the values through `change`, as fractions. Bytes stay bytes, by rounding.
+    pub(super) fn map(self, change: impl FnOnce(Vec<f32>) -> Vec<f32>) -> Self {
+        let are_bytes = matches!(self, Self::Bytes(_));
+        Self::from_fractions(are_bytes, change(self.into_fractions()))
     }
 }
 

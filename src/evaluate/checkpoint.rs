@@ -106,7 +106,7 @@ impl Settings {
             source_sha256: source.map(Network::fingerprint).transpose()?,
             source_precision: source.map(|it| it.kernels().precision()),
             shape: data.shape(),
-            data_sha256: data.fingerprint(),
+            data_sha256: data.fingerprint()?,
             grading: grading.clone(),
         })
     }

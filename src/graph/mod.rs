@@ -40,6 +40,7 @@ pub use reduce::{Reduction, Rows};
 pub use rewrite::Rewrite;
 pub use strided::{Run, Strided};
 pub(crate) use strided::{Slice, contiguous};
+pub(crate) use types::finite;
 pub use types::{Number, Scope, Type};
 
 use crate::Result;

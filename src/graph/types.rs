@@ -78,3 +78,8 @@ impl Type {
         }
     }
 }
+
+/// The nearest finite `f32`. WGSL has no infinity, which files use for masks and open bounds.
+pub(crate) fn finite(value: f64) -> f32 {
+    (value as f32).clamp(f32::MIN, f32::MAX)
+}

@@ -98,8 +98,8 @@ impl Sweep<'_> {
             further_epsilons: self.further_epsilons.to_vec(),
             training_images: self.data.count(),
             test_images: self.test.count(),
-            training_sha256: self.data.fingerprint(),
-            test_sha256: self.test.fingerprint(),
+            training_sha256: self.data.fingerprint()?,
+            test_sha256: self.test.fingerprint()?,
         })
     }
 

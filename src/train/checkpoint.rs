@@ -75,7 +75,7 @@ impl Run {
         training: &Training,
     ) -> Result<Self> {
         let start = start.into();
-        let settings = Settings::new(start, data, training, kernels.precision());
+        let settings = Settings::new(start, data, training, kernels.precision())?;
         let state = container::load(path.as_ref(), |bytes| State::decode(bytes, &settings))?;
         Ok(state.restore(kernels, data)?.started_from(start))
     }

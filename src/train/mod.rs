@@ -13,6 +13,7 @@ mod record;
 mod run;
 mod start;
 mod step;
+mod stream;
 mod trainer;
 mod unattended;
 mod watch;

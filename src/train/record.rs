@@ -23,15 +23,20 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub fn new(start: Start, data: &Dataset, training: &Training, precision: Precision) -> Self {
-        Self {
+    pub fn new(
+        start: Start,
+        data: &Dataset,
+        training: &Training,
+        precision: Precision,
+    ) -> Result<Self> {
+        Ok(Self {
             training: training.resolved(),
             architecture: start.architecture().clone(),
             precision,
             images: data.count(),
-            data_sha256: data.fingerprint(),
+            data_sha256: data.fingerprint()?,
             start_sha256: start.given().map(Model::fingerprint),
-        }
+        })
     }
 
     /// This data and network, trained in another way.
@@ -63,7 +68,8 @@ impl Trained {
         let record = model.run.as_ref().and_then(|record| Record::deserialize(record).ok());
         let unknown = || Error::Mismatch("this model doesn't record the run that made it".into());
         let Record { settings, steps, epochs, kept_epoch, before } = record.ok_or_else(unknown)?;
-        match first_difference(&settings, &Settings::new(start.into(), data, training, precision)) {
+        let wanted = Settings::new(start.into(), data, training, precision)?;
+        match first_difference(&settings, &wanted) {
             Some(difference) => Err(Error::Mismatch(format!(
                 "this model was made with other settings ({difference})"
             ))),

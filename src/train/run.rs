@@ -140,10 +140,11 @@ impl Run {
         let epoch = self.taken / per_epoch;
         let place = self.taken % per_epoch;
         let start = Instant::now();
+        let supplied = self.trainer.feed.supply(self.trainer.pass.network().gpu(), place * size)?;
         let (plan, steps, images) = match &self.short_step {
             Some(short) if place == count / size => (short, 1, count % size),
             _ => {
-                let steps = self.pace.steps.min(count / size - place).min(most);
+                let steps = self.pace.steps.min(supplied / size).min(most);
                 (&self.full_step, steps, steps * size)
             }
         };

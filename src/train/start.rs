@@ -40,7 +40,7 @@ impl<'a> Start<'a> {
     }
 
     /// The model that is fine-tuned, if there is one.
-    pub(super) fn given(self) -> Option<&'a Model> {
+    pub fn given(self) -> Option<&'a Model> {
         if let Self::From(model) = self { Some(model) } else { None }
     }
 

@@ -12,8 +12,14 @@ use crate::network::{Gradients, Mode};
 
 impl Trainer {
     /// One step on the next `images` images, at most [`Trainer::batch_size`]. Each run of the plan
-    /// takes a further step.
+    /// takes a further step, so the data must be in memory.
     pub fn step(&self, images: usize) -> Result<Plan> {
+        ensure!(!self.feed.streams(), Setting, "only a `Run` can step through images on disk");
+        self.step_on_feed(images)
+    }
+
+    /// One step on the next `images` images, which the feed must have supplied by the time it runs.
+    pub(super) fn step_on_feed(&self, images: usize) -> Result<Plan> {
         let kernels = self.pass.network().kernels();
         let full = self.batch_size();
         let most = self.images_at_once();

@@ -100,8 +100,8 @@ impl Trainer {
         data.check_labels(network.architecture().classes())?;
         let network = &network.with_frozen(&settings[0].freeze)?;
 
-        let (watch, rest) = Watch::split(data, &settings[0])?.unzip();
-        let feed = Feed::new(gpu, rest.as_ref().unwrap_or(data), settings[0].augment, models)?;
+        let (watch, rest) = Watch::split(data, &settings[0])?;
+        let feed = Feed::new(gpu, data, rest, &settings[0], models)?;
         let terms = Term::all_in(&settings[0]);
         let size = settings[0].batch_size.min(feed.count);
         let parts = size.div_ceil((network.most_images() / terms.len()).max(1));
@@ -113,7 +113,7 @@ impl Trainer {
             gpu.upload(&settings.iter().map(|it| pick(it.at(0, 1))).collect::<Vec<_>>())
         };
         let varies = settings.iter().any(Training::varies);
-        let trainer = Self {
+        let mut trainer = Self {
             settings: settings.iter().map(Training::resolved).collect(),
             clocks: Clocks::new(gpu, &vec![Clock::default(); models])?,
             gradients: network.zeros_like_parameters()?,
@@ -128,7 +128,7 @@ impl Trainer {
                 data,
                 &settings[0],
                 network.kernels().precision(),
-            ),
+            )?,
             class_names: data.class_names().map(Vec::from),
             feed,
             watch,
@@ -200,7 +200,7 @@ impl Trainer {
                 network.gpu().write(&self.losses, 0, &[summed])?;
             }
             let prepared =
-                |images| self.step(images).and_then(|plan| plan.prepare().map(|()| plan));
+                |images| self.step_on_feed(images).and_then(|plan| plan.prepare().map(|()| plan));
             Ok((
                 prepared(self.batch_size())?,
                 (left_over > 0).then(|| prepared(left_over)).transpose()?,
@@ -209,7 +209,7 @@ impl Trainer {
     }
 
     /// Sets the clocks to a step, counted from 0, and gives the device its epoch's order and table.
-    pub(super) fn go_to(&self, step: usize) -> Result<()> {
+    pub(super) fn go_to(&mut self, step: usize) -> Result<()> {
         let gpu = self.pass.network().gpu();
         let per_epoch = self.steps_per_epoch();
         let epoch = step / per_epoch;

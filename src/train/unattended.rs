@@ -24,7 +24,7 @@ pub struct Checkpoints<'a> {
 impl Checkpoints<'_> {
     /// Whether the file exists, and its run was on these images.
     pub fn holds_run_on(&self, data: &Dataset) -> bool {
-        checkpoint::data_of(self.path) == Some(data.fingerprint())
+        data.fingerprint().is_ok_and(|own| checkpoint::data_of(self.path) == Some(own))
     }
 }
 

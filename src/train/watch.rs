@@ -41,8 +41,8 @@ pub(super) fn usual_holdout(count: usize) -> usize {
 pub(super) struct Watch(Dataset);
 
 impl Watch {
-    /// Splits off the held-out images, if the method has any, and returns the rest too.
-    pub fn split(data: &Dataset, training: &Training) -> Result<Option<(Self, Dataset)>> {
+    /// Splits off the held-out images, if the method has any, and returns the indices of the rest.
+    pub fn split(data: &Dataset, training: &Training) -> Result<(Option<Self>, Vec<usize>)> {
         let count = data.count();
         let usual = if training.method.is_robust() { usual_holdout(count) } else { 0 };
         let held = training.holdout.unwrap_or(usual);
@@ -51,12 +51,9 @@ impl Watch {
             Setting,
             "a holdout of {held} leaves none of the {count} images to train on"
         );
-        if held == 0 {
-            return Ok(None);
-        }
         // The seed is fixed, because models that train side by side share their images.
         let [held_out, rest] = draw(count, held, 0);
-        Ok(Some((Self(data.select(held_out)?), data.select(rest)?)))
+        Ok(((held > 0).then(|| data.select(held_out).map(Self)).transpose()?, rest))
     }
 
     /// How a model does on them, whatever came before it.

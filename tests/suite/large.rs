@@ -27,7 +27,7 @@ fn the_heaviest_searches_take_a_megapixel() -> Outcome {
     let network = Network::new(&kernels(), &Model::initial(&architecture, 1))?;
     let data = random_data(shape, 1, 2)?;
     let class = predict(&network, &data, None, &mut |_| {})?[0].class as u32;
-    let data = Dataset::new(shape, data.pixels().clone(), Some(vec![class]))?;
+    let data = Dataset::new(shape, data.pixels()?.into_owned(), Some(vec![class]))?;
     let original = data.images(0..1);
     // No search loops over the image more often, or keeps more of it, than these do in L2.
     for attack in [Attack::Lbfgs, Attack::Apgd, Attack::Jsma] {

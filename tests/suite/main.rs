@@ -39,6 +39,7 @@ mod robust_training;
 mod shaders;
 mod shapes;
 mod stepping;
+mod streaming;
 mod support;
 #[cfg(feature = "cli")]
 mod sweep;

@@ -100,7 +100,7 @@ fn convolutional_problem(count: usize) -> Outcome<(Network, Dataset)> {
     let network = Network::trainable(&kernels(), &Model::initial(&architecture, 1))?;
     let answers = predict(&network, &data, None, &mut |_| {})?.into_iter().enumerate();
     let labels = answers.map(|(image, it)| (it.class as u32 + u32::from(image % 5 == 0)) % 4);
-    let data = Dataset::new(data.shape(), data.pixels().clone(), Some(labels.collect()))?;
+    let data = Dataset::new(data.shape(), data.pixels()?.into_owned(), Some(labels.collect()))?;
     Ok((network, data))
 }
 

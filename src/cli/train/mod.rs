@@ -66,21 +66,27 @@ pub struct Train {
 /// All that a run needs.
 struct Job {
     kernels: Kernels,
-    architecture: Architecture,
-    /// The model that is fine-tuned.
-    original: Option<Model>,
-    has_new_last_layer: bool,
+    origin: Origin,
     data: Dataset,
+}
+
+enum Origin {
+    Scratch(Architecture),
+    FineTuned { model: Model, has_new_last_layer: bool },
 }
 
 impl Job {
     fn start(&self) -> Start<'_> {
-        self.original.as_ref().map_or(Start::Scratch(&self.architecture), Start::From)
+        match &self.origin {
+            Origin::Scratch(architecture) => Start::Scratch(architecture),
+            Origin::FineTuned { model, .. } => Start::From(model),
+        }
     }
 }
 
 impl Train {
-    pub fn run(self, global: &Global) -> Result<()> {
+    pub fn run(mut self, global: &Global) -> Result<()> {
+        self.data = self.data.streamed();
         if self.from.is_none() {
             self.recipe.plain.check()?;
             self.reading.refuse_without("--from")?;
@@ -110,7 +116,10 @@ impl Train {
                 .from
                 .as_ref()
                 .map_or(self.design.arch.clone(), |it| it.display().to_string()),
-            new_last_layer: job.has_new_last_layer,
+            new_last_layer: matches!(
+                job.origin,
+                Origin::FineTuned { has_new_last_layer: true, .. }
+            ),
             training: training.resolved(),
             collapsed: trained.epochs.iter().any(|it| it.held_out.is_some_and(|it| it.collapsed)),
             kept_epoch: trained.kept_epoch,
@@ -151,13 +160,7 @@ impl Train {
     fn prepare(&self, global: &Global, source: &Data) -> Result<Job> {
         let Some(path) = &self.from else {
             let (kernels, architecture, data) = self.design.prepare(global, source)?;
-            return Ok(Job {
-                kernels,
-                architecture,
-                original: None,
-                has_new_last_layer: false,
-                data,
-            });
+            return Ok(Job { kernels, origin: Origin::Scratch(architecture), data });
         };
         let kernels = self.design.kernels(global)?;
         let file = ModelFile {
@@ -181,8 +184,7 @@ impl Train {
             subject.check().of_model(&subject.model, &network, None)?.into_iter().for_each(note);
             (subject.model, subject.data)
         };
-        let architecture = model.architecture().clone();
-        Ok(Job { kernels, architecture, original: Some(model), has_new_last_layer, data })
+        Ok(Job { kernels, origin: Origin::FineTuned { model, has_new_last_layer }, data })
     }
 
     fn train(
@@ -209,7 +211,7 @@ impl Train {
             move_aside(checkpoint)?;
         }
         // Before the long work, so that the user can still export the model another way.
-        let early = job.original.as_ref().and_then(|model| remark(model, out));
+        let early = job.start().given().and_then(|model| remark(model, out));
         early.into_iter().for_each(note);
 
         let trained = match self.fit(&job, &training, checkpoints) {
@@ -265,7 +267,7 @@ impl Train {
     ) -> Result<(Job, Training, Trained)> {
         let job = self.prepare(global, source)?;
         let training = self.recipe.for_run(job.start(), &job.data)?;
-        let shape = || Ok::<_, Error>(Some(job.architecture.input()));
+        let shape = || Ok::<_, Error>(Some(job.start().architecture().input()));
         let trained = Model::load_for(out, &self.reading.onnx, shape)
             .and_then(|model| Trained::recorded_in(model, job.start(), &job.data, &training, job.kernels.precision()))
             .map_err(|cause| anyhow!("{} exists, and --resume finds no checkpoint and not this run's result in it: {cause}. Choose another --out", out.display()))?;

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use crate::graph::{Channelwise, Expr, Graph, Op, Parameter, Port, Role, Type, Value};
+use crate::graph::{Channelwise, Expr, Graph, Op, Parameter, Port, Role, Type, Value, finite};
 
 /// Where a map or a product reads something that is made of parameters alone, such as a norm's scale
 /// or a table of position biases, it reads a constant instead. `blocks` holds the model's values.
@@ -60,8 +60,7 @@ fn period(graph: &Graph, value: Value) -> usize {
 }
 
 fn constant(graph: &mut Graph, values: &[f64]) -> Value {
-    let finite = values.iter().map(|&value| (value as f32).clamp(f32::MIN, f32::MAX));
-    graph.push("", Op::Constant(finite.collect()), &[])
+    graph.push("", Op::Constant(values.iter().copied().map(finite).collect()), &[])
 }
 
 /// Each batch norm becomes a constant scale.

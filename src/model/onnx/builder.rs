@@ -10,7 +10,7 @@ use super::parameters::{Origin, Parameters};
 use super::shapes::{aligned, permuted};
 use super::tensor::{Data, Tensor};
 use crate::container::Parsed;
-use crate::graph::{Block, Convolution, Graph, Op, Run, Strided, Value, contiguous};
+use crate::graph::{Block, Convolution, Graph, Op, Run, Strided, Value, contiguous, finite};
 
 pub const MIXES_IMAGES: &str = "it mixes the images of a batch";
 
@@ -201,9 +201,4 @@ impl<'a> Builder<'a> {
             tensor.strided.with_result_strides().find(spans_batch).ok_or(MIXES_IMAGES)?;
         Ok(unit * (image / run.stride))
     }
-}
-
-/// WGSL has no infinity, which files use for masks and open bounds.
-pub fn finite(value: f64) -> f32 {
-    (value as f32).clamp(f32::MIN, f32::MAX)
 }

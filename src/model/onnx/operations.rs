@@ -1,11 +1,12 @@
 //! The graph's families of operation, on tensors of any shape and order. Every operator is made of these.
 
-use super::builder::{Builder, MIXES_IMAGES, finite};
+use super::builder::{Builder, MIXES_IMAGES};
 use super::limits::size_of_tensor;
 use super::shapes::{around, broadcast, permuted, with_side};
 use super::tensor::{Data, Tensor};
 use crate::Shape;
 use crate::container::Parsed;
+use crate::graph::finite;
 use crate::graph::{
     Axis, Block, Convolution, Expr, Gather, LONGEST_SIDE, MOST_MAP_INPUTS, MatMul, Op, Reduction,
     Rows, Run, Strided, Window,

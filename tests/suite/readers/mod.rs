@@ -8,6 +8,7 @@ mod pictures;
 mod properties;
 mod tables;
 
+use std::borrow::Cow;
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
 
@@ -56,7 +57,9 @@ fn for_model(input: Shape) -> Options {
 }
 
 fn bytes(data: &Dataset) -> &[u8] {
-    let Pixels::Bytes(bytes) = data.pixels() else { panic!("the pixels are floats") };
+    let Ok(Cow::Borrowed(Pixels::Bytes(bytes))) = data.pixels() else {
+        panic!("the pixels are not bytes in memory")
+    };
     bytes
 }
 

@@ -45,7 +45,7 @@ fn palette_png(width: u32, height: u32, rows: &[u8]) -> Vec<u8> {
 fn a_picture_reads_alike_however_it_is_encoded() -> Outcome {
     let data = digits(1)?;
     let digit = picture(&data, 0);
-    let expected = Dataset::new(data.shape(), data.pixels().clone(), None)?;
+    let expected = Dataset::new(data.shape(), data.pixels()?.into_owned(), None)?;
     for (case, file) in [
         ("grey", png(digit.clone())),
         ("grey and alpha", png(digit.to_luma_alpha8())),

@@ -84,7 +84,7 @@ fn a_table_reads_alike_however_it_was_saved() -> Outcome {
 #[test]
 fn a_table_needs_no_labels() -> Outcome {
     let data = digits(30)?;
-    let unlabelled = Dataset::new(data.shape(), data.pixels().clone(), None)?;
+    let unlabelled = Dataset::new(data.shape(), data.pixels()?.into_owned(), None)?;
     let rows = cells(&data, bytes(&data));
     let bare = table(&each_row(&rows, |_, row| _ = row.remove(0)), ",");
     assert_same(read("x.csv", bare, &plain()), &unlabelled, "bare");
