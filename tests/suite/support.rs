@@ -1,6 +1,6 @@
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use gibbon::data::{Dataset, Pixels, Split};
 use gibbon::gpu::Gpu;
@@ -52,10 +52,29 @@ pub const IMPORTED_LAYERS: &str = r#"layers = [
     { type = "dense" },
 ]"#;
 
+/// Devices whose tests have ended, with their compiled shaders.
+static IDLE: Mutex<Vec<Gpu>> = Mutex::new(Vec::new());
+
+/// A device that one thread has to itself.
+struct Lease(Gpu);
+
+impl Lease {
+    fn take() -> Self {
+        let idle = IDLE.lock().unwrap().pop();
+        Self(idle.unwrap_or_else(|| Gpu::new().unwrap_or_else(|error| panic!("{error}"))))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        IDLE.lock().unwrap().push(self.0.clone());
+    }
+}
+
+/// Tests that run side by side get different devices, since lavapipe compiles on one core for each.
 pub fn kernels() -> Kernels {
-    static GPU: LazyLock<Gpu> =
-        LazyLock::new(|| Gpu::new().unwrap_or_else(|error| panic!("{error}")));
-    Kernels::new(&GPU)
+    thread_local!(static LEASE: Lease = Lease::take());
+    LEASE.with(|lease| Kernels::new(&lease.0))
 }
 
 /// A GPU's kernels, on a device of the test's own, with no optional feature.
