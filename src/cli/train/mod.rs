@@ -72,7 +72,7 @@ struct Job {
 
 enum Origin {
     Scratch(Architecture),
-    FineTuned { model: Model, has_new_last_layer: bool },
+    FineTuned { model: Box<Model>, has_new_last_layer: bool },
 }
 
 impl Job {
@@ -184,7 +184,8 @@ impl Train {
             subject.check().of_model(&subject.model, &network, None)?.into_iter().for_each(note);
             (subject.model, subject.data)
         };
-        Ok(Job { kernels, origin: Origin::FineTuned { model, has_new_last_layer }, data })
+        let origin = Origin::FineTuned { model: Box::new(model), has_new_last_layer };
+        Ok(Job { kernels, origin, data })
     }
 
     fn train(
