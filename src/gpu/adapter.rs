@@ -118,8 +118,11 @@ pub(super) const MATRIX_FEATURES: Features =
 /// Only under Vulkan: Metal's loads can't take the vectors that the shader stages.
 pub(super) fn matrix_side(adapter: &wgpu::Adapter) -> Option<usize> {
     use wgpu::CooperativeScalarType::{F16, F32};
+    let info = adapter.get_info();
+    // With 128-bit vectors, as on ARM, lavapipe lists matrices but refuses a device that asks for them.
     let usable = adapter.features().contains(MATRIX_FEATURES)
-        && adapter.get_info().backend == wgpu::Backend::Vulkan;
+        && info.backend == wgpu::Backend::Vulkan
+        && info.subgroup_max_size >= 8;
     let offered = adapter.cooperative_matrix_properties();
     [16, 8].into_iter().filter(|_| usable).find(|&side| {
         let square = |it: &&wgpu::CooperativeMatrixProperties| {

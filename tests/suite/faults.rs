@@ -52,30 +52,36 @@ fn a_run_that_is_stopped_in_every_way_ends_with_the_same_file() -> Outcome {
     Ok(())
 }
 
-/// Mesa 26.2 reuses cached code that it compiled for another vector width.
+/// Mesa 26.2 reuses cached code that it compiled for another vector width. Such code may also crash
+/// the driver, depending on the processor, so there are two pairs of widths.
 #[test]
 #[ignore = "needs a recent lavapipe: scripts/test-f16 runs it"]
 fn a_lavapipe_that_miscomputes_is_named_and_not_believed() -> Outcome {
-    let shell = Shell::with_fixtures("cases")?;
     for words in [
         "eval digits.onnx --epsilon 0.1",
         "predict digits.onnx",
         "train --arch small --epochs 1 --out new",
     ] {
-        let run = |width: &str| {
-            let mut command = shell.command(&format!("{words} --data digits.npz --limit 20"));
-            command
-                .env("MESA_SHADER_CACHE_DIR", shell.path("mesa"))
-                .env("LP_NATIVE_VECTOR_WIDTH", width)
-                .assert()
-        };
-        run("256").success();
-        let failed = run("512").code(1).stdout("");
-        let message = String::from_utf8_lossy(&failed.get_output().stderr);
-        assert!(
-            message.contains("512 bits") && message.contains("gives wrong results"),
-            "{message}"
-        );
+        let mut survived = 0;
+        for [narrow, wide] in [["128", "256"], ["256", "512"]] {
+            let shell = Shell::with_fixtures("cases")?;
+            let run = |width: &str| {
+                let mut command = shell.command(&format!("{words} --data digits.npz --limit 20"));
+                command
+                    .env("MESA_SHADER_CACHE_DIR", shell.path("mesa"))
+                    .env("LP_NATIVE_VECTOR_WIDTH", width)
+                    .assert()
+            };
+            run(narrow).success();
+            let failed = run(wide).failure().stdout("");
+            if let Some(status) = failed.get_output().status.code() {
+                let message = String::from_utf8_lossy(&failed.get_output().stderr);
+                let is_named = message.contains(&format!("{wide} bits"));
+                assert!(status == 1 && is_named && message.contains("wrong results"), "{message}");
+                survived += 1;
+            }
+        }
+        assert!(survived > 0, "the driver crashed both times in `{words}`");
     }
     Ok(())
 }
