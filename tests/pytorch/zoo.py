@@ -114,9 +114,9 @@ PRETRAINED = [
     "convnext_atto.d2_in1k",
     "vit_tiny_patch16_224.augreg_in21k_ft_in1k",
 ]
-# Rounding now and then takes a unit across a ReLU's kink, which changes an image's gradient by 1e-3 or more.
-# Over several images, that happens to PyTorch and to gibbon about as often.
-IMAGES = 4
+# Rounding now and then takes a unit across a kink, such as a ReLU's, and so changes one image's gradient.
+# With enough images, the median one tells that from a mistake.
+IMAGES = 16
 OPTIONS: dict[str, dict[str, Any]] = {
     # Residual branches at full gain would amplify rounding far more than a trained network's do.
     "tv_resnet18": {"zero_init_residual": True},

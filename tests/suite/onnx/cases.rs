@@ -137,7 +137,15 @@ fn check(path: &Path, exports: &Path, compute: Compute) -> Outcome<String> {
             [0, 1].map(|it| DEEP[it].max(2.0 * own[it])),
         ),
     };
-    let summary = format!("logits within {:.1e}, gradient within {:.1e}", errors[0], errors[1]);
+    let mut summary = format!("logits within {:.1e}, gradient within {:.1e}", errors[0], errors[1]);
+    if case.f32_errors.is_some() {
+        // A mistake shows in every image, and a unit that rounding took across a kink in one.
+        let size = case.shape.size();
+        let images = gradient.chunks(size).zip(expected.chunks(size));
+        let mut each = Vec::from_iter(images.map(|(found, exact)| distance(found, exact)));
+        each.sort_by(f64::total_cmp);
+        summary += &format!(", and {:.1e} on the median image", each[each.len() / 2]);
+    }
     if !(errors[0] <= bounds[0] && errors[1] <= bounds[1]) {
         return Err(summary.into());
     }
