@@ -164,10 +164,11 @@ pub(super) fn describe_colours(from: Shape, to: Shape) -> Option<String> {
 
 /// Grey to colour or back. Other pairs are left as they are.
 pub(super) fn recolour(values: Vec<f32>, from: usize, to: usize) -> Vec<f32> {
-    let grey = |pixel: &[f32]| pixel.iter().zip(GREY_WEIGHTS).map(|(it, weight)| it * weight).sum();
+    let grey =
+        |pixel: &[f32; 3]| pixel.iter().zip(GREY_WEIGHTS).map(|(it, weight)| it * weight).sum();
     match (from, to) {
         (1, 3) => values.into_iter().flat_map(|value| [value; 3]).collect(),
-        (3, 1) => values.chunks_exact(3).map(grey).collect(),
+        (3, 1) => values.as_chunks().0.iter().map(grey).collect(),
         _ => values,
     }
 }

@@ -35,7 +35,7 @@ pub(super) fn is_grouped(labels: &[u32]) -> bool {
     labels.iter().for_each(|&label| *sizes.entry(label).or_default() += 1.0);
     let count = labels.len() as f64;
     let by_chance = count - sizes.values().map(|size| size * size).sum::<f64>() / count;
-    let changes = labels.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    let changes = labels.array_windows().filter(|[label, next]| label != next).count();
     changes > 0 && 2.0 * changes as f64 <= by_chance
 }
 

@@ -64,7 +64,7 @@ impl Row {
         let numbers: Vec<_> = (0..self.width()).filter_map(|column| self.number(column)).collect();
         let counts_up = numbers.len() >= 4
             && numbers[0] <= 1.0
-            && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
+            && numbers.array_windows().all(|&[number, next]| next == number + 1.0);
         let gaps = (0..self.width()).filter(|&it| self.cell(it).eq_ignore_ascii_case(b"nan"));
         2 * (numbers.len() + gaps.count()) < self.filled() || counts_up
     }
