@@ -83,6 +83,11 @@ impl Kernels {
         output_gradient: &Buffer,
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
+        geometry.check()?;
+        if super::depthwise::suits(geometry) {
+            let operands = [input, output_gradient];
+            return self.depthwise_weight_gradient(geometry, batch, operands, parameter_gradient);
+        }
         let store = Store::Parameters(parameter_gradient.clone());
         self.product(Product::of_convolution(
             View::WeightGradient,

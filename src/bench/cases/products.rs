@@ -1,8 +1,7 @@
 //! Cases for convolutions, dense layers and matrix products, and for each tiling.
 
 use super::{
-    ADDED, AWKWARD, Case, DROPPED, EVERYTHING, PLAIN, POOLED, RELU, backward, both_ways, case,
-    forward, layer, same,
+    ADDED, AWKWARD, Case, DROPPED, EVERYTHING, PLAIN, POOLED, RELU, case, forward, layer, same,
 };
 use crate::Shape;
 use crate::check::{Layer, Trial};
@@ -58,17 +57,13 @@ pub fn depthwise() -> Vec<Case> {
         ("lopsided depthwise", Shape::new(3, 6, 11), lopsided, DROPPED, PLAIN),
     ];
     let cases = table.map(|(name, input, window, after, before)| {
-        let geometry = Convolution {
-            groups: input.channels,
-            ..Convolution::new(input, input.channels, window)
-        };
-        let trials = [
-            forward(Op::Convolve(geometry), after),
-            backward(Op::InputGradient(geometry), input, before),
-        ];
-        both_ways(name, AWKWARD, trials)
+        layer(name, AWKWARD, depthwise_layer(input, window), after, (input, before))
     });
     cases.concat()
+}
+
+fn depthwise_layer(input: Shape, window: Window) -> Convolution {
+    Convolution { groups: input.channels, ..Convolution::new(input, input.channels, window) }
 }
 
 pub fn matmuls() -> Vec<Case> {
@@ -100,7 +95,14 @@ pub fn matmuls() -> Vec<Case> {
 /// Sums longer than lavapipe lets a loop run, and grids longer than a dispatch's row.
 pub fn limits() -> Vec<Case> {
     let small = same(Shape::new(1, 28, 28), 4, 3);
+    let unbiased =
+        Convolution { bias: false, ..depthwise_layer(Shape::new(2, 28, 28), Window::square(3)) };
     vec![
+        case(
+            "depthwise weight gradient at batch 1024",
+            Batch::of(1024),
+            forward(Op::WeightGradient(unbiased), PLAIN),
+        ),
         case(
             "weight gradient at batch 1024",
             Batch::of(1024),
