@@ -2,9 +2,12 @@
 // workgroup memory. The next stage's loads are issued before this stage's arithmetic, which hides
 // their latency.
 {% set operands = [
-    {"name": "a", "along_k": a_along_k, "side": TILE_ROWS, "origin": "tile.row"},
-    {"name": "b", "along_k": b_along_k, "side": TILE_COLUMNS, "origin": "tile.column"},
+    {"name": "a", "along_k": a_along_k, "has_gaps": a_has_gaps, "run": A_RUN,
+     "count": "args.rows", "side": TILE_ROWS, "origin": "tile.row"},
+    {"name": "b", "along_k": b_along_k, "has_gaps": b_has_gaps, "run": B_RUN,
+     "count": "COLUMNS", "side": TILE_COLUMNS, "origin": "tile.column"},
 ] %}
+{% include "common/prefetch.wgsl" %}
 
 const QUADS = TILE_DEPTH / 4u;
 
@@ -33,7 +36,7 @@ fn source_{{ operand.name }}(n: u32) -> vec2u {
 {% endmacro %}
 {% macro load_stage(k) %}
 {% call(operand, next, source, due) each_load() %}
-    if {{ due }} { {{ next }} = load_{{ operand.name }}({{ operand.origin }} + {{ source }}.x, {{ k }} + {{ source }}.y); }
+    if {{ due }} { {{ next }} = request_{{ operand.name }}({{ operand.origin }} + {{ source }}.x, {{ k }} + {{ source }}.y); }
 {%- endcall %}
 {% endmacro %}
 @compute @workgroup_size(INVOCATIONS)
@@ -45,13 +48,13 @@ fn main({{ builtins }}) {
     }
 {% block start %}{% endblock %}
 {% call(operand, next, source, due) each_load() %}
-    var {{ next }}: vec4f;
+    var {{ next }}: Pending_{{ operand.name }};
 {%- endcall %}
 
 {{ load_stage("tile.k_start") }}
     for (var k = tile.k_start; k < tile.k_end; k += TILE_DEPTH) {
 {% call(operand, next, source, due) each_load() %}
-        if {{ due }} { stage_{{ operand.name }}({{ source }}, {{ next }}); }
+        if {{ due }} { stage_{{ operand.name }}({{ source }}, receive_{{ operand.name }}({{ next }})); }
 {%- endcall %}
         workgroupBarrier();
         if k + TILE_DEPTH < tile.k_end {

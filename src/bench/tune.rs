@@ -95,6 +95,12 @@ fn tune_product(
             tried.push((*tiling, seconds));
         }
     }
+    // The kind of load is tried last, on the fastest tiling only, which halves the search.
+    let fastest = tried.iter().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(default, |it| it.0);
+    let other = fastest.deferring(!fastest.deferred);
+    if other != fastest {
+        tried.push((other, product.plan(kernels, other)?.quick_time(1.3 * best_seconds)?));
+    }
     tried.sort_by(|a, b| a.1.total_cmp(&b.1));
 
     // The portable schedule can't visit winners, so there the default stands in, which `verify` checks.

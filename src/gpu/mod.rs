@@ -36,6 +36,8 @@ use wgpu::Features;
 use crate::error::one_line;
 use crate::{Error, Result};
 
+const NVIDIA_VENDOR_ID: u32 = 0x10de;
+
 /// An open device. Clones share the device and its compiled shaders.
 #[derive(Clone)]
 pub struct Gpu {
@@ -59,6 +61,7 @@ struct Abilities {
     /// The least and the most invocations in a subgroup, where there are subgroups.
     lanes: Option<[usize; 2]>,
     matrix_side: Option<usize>,
+    is_nvidia: bool,
 }
 
 impl Gpu {
@@ -118,7 +121,8 @@ impl Gpu {
         let info = device.adapter_info();
         let lanes = [info.subgroup_min_size, info.subgroup_max_size].map(|size| size as usize);
         let lanes = device.features().contains(Features::SUBGROUP).then_some(lanes);
-        let abilities = Abilities { limits: device.limits(), lanes, matrix_side: None };
+        let is_nvidia = info.vendor == NVIDIA_VENDOR_ID;
+        let abilities = Abilities { limits: device.limits(), lanes, matrix_side: None, is_nvidia };
         Self::with_handles(Some((device, queue)), info.into(), abilities)
     }
 
@@ -153,6 +157,10 @@ impl Gpu {
     /// The side of the device's `f16` cooperative matrices, and the largest size of a subgroup.
     pub(crate) fn matrix_units(&self) -> Option<(usize, usize)> {
         self.abilities.matrix_side.zip(self.abilities.lanes.map(|[_, most]| most))
+    }
+
+    pub(crate) fn is_nvidia(&self) -> bool {
+        self.abilities.is_nvidia
     }
 
     pub(crate) fn fits_workgroup(&self, invocations: usize, bytes: usize) -> bool {

@@ -37,7 +37,12 @@ impl Gpu {
         Self::with_handles(
             None,
             adapter,
-            Abilities { limits, lanes: Some([lanes; 2]), matrix_side: Some(matrix_side) },
+            Abilities {
+                limits,
+                lanes: Some([lanes; 2]),
+                matrix_side: Some(matrix_side),
+                is_nvidia: false,
+            },
         )
     }
 

@@ -141,7 +141,12 @@ impl Kernels {
         let fits = |tiling: &Tiling| {
             self.gpu.fits_workgroup(tiling.invocations(), tiling.workgroup_bytes())
         };
-        schedules.flat_map(Schedule::tilings).filter(fits).collect()
+        schedules.flat_map(Schedule::tilings).filter(fits).map(|it| self.loading(it)).collect()
+    }
+
+    /// With the loads that suit the device. Guarded ones are those that were measured on NVIDIA's.
+    fn loading(&self, tiling: Tiling) -> Tiling {
+        tiling.deferring(!self.gpu.is_nvidia())
     }
 
     pub(crate) fn tuning_key(&self, product: &Product) -> String {
@@ -149,7 +154,9 @@ impl Kernels {
     }
 
     pub(crate) fn tiling_for(&self, product: &Product) -> Tiling {
-        let tuned = || self.tuning.get(&self.tuning_key(product), || self.tilings());
+        let both_ways = |tiling: Tiling| [false, true].map(|it| tiling.deferring(it));
+        let offered = || self.tilings().into_iter().flat_map(both_ways).collect();
+        let tuned = || self.tuning.get(&self.tuning_key(product), offered);
         let suits = |tiling: &Tiling| !(tiling.is_one_row() && product.planned_extent().winners);
         self.forced.or_else(tuned).filter(suits).unwrap_or_else(|| self.default_tiling(product))
     }
@@ -158,11 +165,8 @@ impl Kernels {
         let extent = product.planned_extent();
         let wanted = self.schedule().default_tiling(extent);
         // The portable defaults fit every device.
-        if self.gpu.fits_workgroup(wanted.invocations(), wanted.workgroup_bytes()) {
-            wanted
-        } else {
-            Schedule::Portable.default_tiling(extent)
-        }
+        let fits = self.gpu.fits_workgroup(wanted.invocations(), wanted.workgroup_bytes());
+        self.loading(if fits { wanted } else { Schedule::Portable.default_tiling(extent) })
     }
 
     pub(super) fn product(&self, product: Product) -> Result<Plan> {

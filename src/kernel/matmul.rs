@@ -101,6 +101,7 @@ impl Problem for Batched {
                 span: if is_constant { strided.source.into() } else { batch.span_of(strided) },
                 // Constants are uploaded for each pass, so a kept copy would outlive its buffer.
                 is_fixed: false,
+                has_gaps: false,
             }
         })
     }

@@ -63,6 +63,8 @@ pub(super) struct Operand {
     pub span: Span,
     /// Whether only training changes it.
     pub is_fixed: bool,
+    /// Whether some of its elements lie nowhere in memory, as padding doesn't.
+    pub has_gaps: bool,
 }
 
 impl Product {
@@ -205,12 +207,19 @@ impl Product {
         let mirrored = matches!(tiling.schedule, Schedule::Subgroup { .. })
             && kernels.gpu.can_mirror(a_buffer, a.width)
             && kernels.gpu.can_mirror(b_buffer, b.width);
+        // Any number of images then fills its last stage too, so a short batch compiles nothing.
+        let whole_stages =
+            self.batch.images() > 0 && self.problem.extent(1).depth.is_multiple_of(tiling.depth);
         let mut dispatch = (dispatch.part("schedule", tiling.template()))
             .flag("winners", self.planned_extent().winners)
             .flag("shuffles", matches!(tiling.schedule, Schedule::Subgroup { shuffles: true, .. }))
             .flag("mirrored", mirrored)
             .flag("a_along_k", a.along_k)
             .flag("b_along_k", b.along_k)
+            .flag("a_has_gaps", a.has_gaps)
+            .flag("b_has_gaps", b.has_gaps)
+            .flag("deferred", tiling.deferred)
+            .flag("whole_stages", whole_stages)
             .constant("A_RUN", a.width)
             .constant("B_RUN", b.width)
             .constant("INVOCATIONS", tiling.invocations())

@@ -95,7 +95,16 @@ impl Schedule {
         [rows, columns, depth]: [usize; 3],
         [blocks_down, blocks_across]: [usize; 2],
     ) -> Tiling {
-        Tiling { schedule: self, rows, columns, depth, blocks_down, blocks_across, splits: 1 }
+        Tiling {
+            schedule: self,
+            rows,
+            columns,
+            depth,
+            blocks_down,
+            blocks_across,
+            splits: 1,
+            deferred: false,
+        }
     }
 }
 

@@ -65,9 +65,17 @@ pub(crate) struct Tiling {
     /// Split-K: the sum is taken in this many pieces, which a second dispatch adds.
     #[serde(rename = "parts")]
     pub splits: usize,
+    /// Whether a GPU's schedule loads with no branch, and fills in padding a stage later. Otherwise
+    /// each load is guarded by a branch.
+    pub deferred: bool,
 }
 
 impl Tiling {
+    /// With deferred loads or guarded ones. The subgroup schedule stages nothing, and has no choice.
+    pub fn deferring(self, deferred: bool) -> Self {
+        Self { deferred: deferred && !matches!(self.schedule, Schedule::Subgroup { .. }), ..self }
+    }
+
     pub fn invocations(self) -> usize {
         let (side, sharers) = match self.schedule {
             Schedule::Matrix { side, lanes } => (side, lanes),
@@ -131,8 +139,11 @@ impl Tiling {
 
 impl fmt::Display for Tiling {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { schedule, rows, columns, depth, blocks_down, blocks_across, splits } = self;
+        let Self { schedule, rows, columns, depth, blocks_down, blocks_across, splits, .. } = self;
         write!(f, "{schedule} {rows}×{columns}×{depth} by {blocks_down}×{blocks_across}")?;
+        if self.deferred {
+            f.write_str(" deferred")?;
+        }
         if *splits > 1 { write!(f, " in {splits} parts") } else { Ok(()) }
     }
 }

@@ -107,6 +107,12 @@ mod tests {
                 }
             }
         }
+        let guarded = Schedule::Portable.tilings()[0];
+        let deferred = Tiling { splits: 3, ..guarded.deferring(true) };
+        let mut named = Tuning::default();
+        named.set("problem".into(), deferred);
+        assert_eq!(named.get("problem", || vec![guarded, guarded.deferring(true)]), Some(deferred));
+
         let unknown: Tuning = serde_json::from_str(
             r#"{ "a": "winograd 4×4", "b": "portable 64×16×16 by 1×1 in 0 parts" }"#,
         )?;

@@ -97,6 +97,7 @@ impl Problem for Viewed {
             width: width_for(&[run]),
             span: batch.span(size),
             is_fixed: false,
+            has_gaps: false,
         };
         let input = images(geometry.input.size(), geometry.group_inputs());
         let output = images(geometry.output().size(), geometry.group_outputs());
@@ -104,12 +105,20 @@ impl Problem for Viewed {
         let span = (batch.models() * geometry.parameter_count()).into();
         let parameters = Operand { span, is_fixed: true, ..output };
         let across = |operand| Operand { along_k: false, ..operand };
+        let gaps_if = |has_gaps, operand| Operand { has_gaps, ..operand };
+        let window = geometry.window;
+        let is_padded = window.padding != [0; 4];
         match self.view {
-            View::Forward => [input, across(parameters)],
-            View::InputGradient => [output, parameters],
-            View::WinnersInputGradient => [pooled, parameters],
-            View::WinnersWeightGradient => [across(pooled), across(input)],
-            View::WeightGradient => [across(input), across(output)],
+            View::Forward => [gaps_if(is_padded, input), across(parameters)],
+            View::InputGradient => [
+                gaps_if(window != Window::square(1), output),
+                gaps_if(window.tap_step() != [1, 1], parameters),
+            ],
+            View::WinnersInputGradient => [pooled, parameters].map(|it| gaps_if(true, it)),
+            View::WinnersWeightGradient => [pooled, input].map(|it| gaps_if(true, across(it))),
+            View::WeightGradient => {
+                [gaps_if(is_padded || geometry.bias, across(input)), across(output)]
+            }
         }
     }
 

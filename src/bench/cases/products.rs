@@ -155,7 +155,8 @@ pub fn winners(kernels: &Kernels) -> Vec<Case> {
     cases
 }
 
-/// Each tiling on a layer that crosses its edges, alternately whole and split.
+/// Each tiling on a layer that crosses its edges, alternately whole and split, and with either kind
+/// of load.
 pub fn tilings(kernels: &Kernels) -> Vec<Case> {
     let geometry = same(Shape::new(36, 6, 6), 76, 2);
     let cases = kernels
@@ -164,11 +165,12 @@ pub fn tilings(kernels: &Kernels) -> Vec<Case> {
         .filter(|tiling| tiling.schedule == kernels.schedule())
         .enumerate()
         .flat_map(|(index, tiling)| {
-            let views =
-                layer(&format!("{tiling}"), AWKWARD, geometry, POOLED, (geometry.input, RELU));
-            views.into_iter().zip(index..).map(move |(case, turn)| Case {
-                tiling: Some(Tiling { splits: [1, 9][turn % 2], ..tiling }),
-                ..case
+            (0..3).map(move |view| {
+                let turn = index + view;
+                let tiling = Tiling { splits: [1, 9][turn % 2], ..tiling }.deferring(turn % 4 < 2);
+                let name = Tiling { splits: 1, ..tiling }.to_string();
+                let views = layer(&name, AWKWARD, geometry, POOLED, (geometry.input, RELU));
+                Case { tiling: Some(tiling), ..views[view].clone() }
             })
         });
     cases.collect()
