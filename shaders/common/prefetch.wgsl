@@ -5,10 +5,11 @@
 
 {% if deferred %}
 {% set is_masked = operand.has_gaps or not whole_stages %}
+{% set Indices = "u32" if operand.run == 4 else "vec4u" %}
 {% set along = [0, 1] if operand.along_k else [1, 0] %}
 struct Pending_{{ name }} {
     values: vec4f,
-    indices: vec4u,
+    indices: {{ Indices }},
 }
 
 // Results past an edge are never stored, so there the last row or column can stand in.
@@ -21,18 +22,20 @@ fn index_for_{{ name }}(outer: u32, k: u32) -> u32 {
 // AMD's compiler waits for a load at once if it lies in a branch, or if its value is touched. So a
 // gap loads the buffer's first value, which `receive` replaces.
 fn request_{{ name }}(outer: u32, k: u32) -> Pending_{{ name }} {
-    let indices = vec4(
+    let indices = {{ Indices }}(
 {% for i in range(4 // operand.run) %}
         index_for_{{ name }}(outer + {{ i * along[0] }}u, k + {{ i * along[1] }}u),
 {% endfor %}
     );
-    let valid = {{ "select(vec4(0u), indices, indices < vec4(ONE))" if is_masked else "indices" }};
+    let all_four = vec4u(indices);
+    let valid = {{ "select(vec4(0u), all_four, all_four < vec4(ONE))" if is_masked else "all_four" }};
     return Pending_{{ name }}(vec4f({% for i in range(4 // operand.run) %}read_{{ name }}(valid[{{ i }}]), {% endfor %}), indices);
 }
 
 fn receive_{{ name }}(pending: Pending_{{ name }}) -> vec4f {
 {% if is_masked %}
-    return select(vec4f(pending.indices == vec4(ONE)), pending.values, pending.indices < vec4(ONE));
+    let indices = vec4u(pending.indices);
+    return select({{ "vec4f(indices == vec4(ONE))" if operand.has_ones else "vec4(0.0)" }}, pending.values, indices < vec4(ONE));
 {% else %}
     return pending.values;
 {% endif %}

@@ -2,9 +2,9 @@
 // workgroup memory. The next stage's loads are issued before this stage's arithmetic, which hides
 // their latency.
 {% set operands = [
-    {"name": "a", "along_k": a_along_k, "has_gaps": a_has_gaps, "run": A_RUN,
+    {"name": "a", "along_k": a_along_k, "has_gaps": a_has_gaps, "has_ones": a_has_ones, "run": A_RUN,
      "count": "args.rows", "side": TILE_ROWS, "origin": "tile.row"},
-    {"name": "b", "along_k": b_along_k, "has_gaps": b_has_gaps, "run": B_RUN,
+    {"name": "b", "along_k": b_along_k, "has_gaps": b_has_gaps, "has_ones": b_has_ones, "run": B_RUN,
      "count": "COLUMNS", "side": TILE_COLUMNS, "origin": "tile.column"},
 ] %}
 {% include "common/prefetch.wgsl" %}

@@ -102,6 +102,7 @@ impl Problem for Batched {
                 // Constants are uploaded for each pass, so a kept copy would outlive its buffer.
                 is_fixed: false,
                 has_gaps: false,
+                has_ones: false,
             }
         })
     }

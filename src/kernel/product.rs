@@ -65,6 +65,8 @@ pub(super) struct Operand {
     pub is_fixed: bool,
     /// Whether some of its elements lie nowhere in memory, as padding doesn't.
     pub has_gaps: bool,
+    /// Whether some of those are the ones that a bias multiplies. The others are zeros.
+    pub has_ones: bool,
 }
 
 impl Product {
@@ -218,6 +220,8 @@ impl Product {
             .flag("b_along_k", b.along_k)
             .flag("a_has_gaps", a.has_gaps)
             .flag("b_has_gaps", b.has_gaps)
+            .flag("a_has_ones", a.has_ones)
+            .flag("b_has_ones", b.has_ones)
             .flag("deferred", tiling.deferred)
             .flag("whole_stages", whole_stages)
             .constant("A_RUN", a.width)

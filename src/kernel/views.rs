@@ -98,6 +98,7 @@ impl Problem for Viewed {
             span: batch.span(size),
             is_fixed: false,
             has_gaps: false,
+            has_ones: false,
         };
         let input = images(geometry.input.size(), geometry.group_inputs());
         let output = images(geometry.output().size(), geometry.group_outputs());
@@ -107,18 +108,21 @@ impl Problem for Viewed {
         let across = |operand| Operand { along_k: false, ..operand };
         let gaps_if = |has_gaps, operand| Operand { has_gaps, ..operand };
         let window = geometry.window;
-        let is_padded = window.padding != [0; 4];
+        let patches = gaps_if(window.padding != [0; 4], input);
+        let with_ones = |patches: Operand| Operand {
+            has_gaps: patches.has_gaps || geometry.bias,
+            has_ones: geometry.bias,
+            ..across(patches)
+        };
         match self.view {
-            View::Forward => [gaps_if(is_padded, input), across(parameters)],
+            View::Forward => [patches, across(parameters)],
             View::InputGradient => [
                 gaps_if(window != Window::square(1), output),
                 gaps_if(window.tap_step() != [1, 1], parameters),
             ],
             View::WinnersInputGradient => [pooled, parameters].map(|it| gaps_if(true, it)),
-            View::WinnersWeightGradient => [pooled, input].map(|it| gaps_if(true, across(it))),
-            View::WeightGradient => {
-                [gaps_if(is_padded || geometry.bias, across(input)), across(output)]
-            }
+            View::WinnersWeightGradient => [across(pooled), with_ones(patches)],
+            View::WeightGradient => [with_ones(patches), across(output)],
         }
     }
 
