@@ -34,30 +34,36 @@ def attacked(network: nn.Module, originals: Tensor, labels: Tensor, steps: int, 
 
 
 def augmented(images: Tensor) -> Tensor:
-    padded, corners = F.pad(images, (4, 4, 4, 4)), torch.randint(9, (len(images), 2)).tolist()
-    crops = torch.stack([it[:, y : y + 32, x : x + 32] for it, (y, x) in zip(padded, corners, strict=True)])
-    flipped = torch.where(torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5, crops.flip(3), crops)
-    return flipped.contiguous(memory_format=torch.channels_last)
+    count, device = len(images), images.device
+    rows, columns = torch.randint(9, (2, count, 1), device=device) + torch.arange(32, device=device)
+    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+    padded = F.pad(images, (4, 4, 4, 4)).permute(0, 2, 3, 1)
+    crops = padded[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return crops.permute(0, 3, 1, 2).contiguous(memory_format=torch.channels_last)
 
 
-def train(network: nn.Module, images: Tensor, labels: Tensor, method: str, epochs: int) -> float:
-    """Returns images a second, without the first step."""
+def train(network: nn.Module, images: Tensor, labels: Tensor, method: str, epochs: int, *, half: bool) -> float:
+    """Returns images a second, without the first step and the last, whose sizes cuDNN may not have met."""
     optimizer = torch.optim.SGD(network.parameters(), RATE, momentum=0.9, weight_decay=DECAY)
-    batches = [it for _ in range(epochs) for it in torch.split(torch.randperm(len(images)), BATCH)]
+    orders = [torch.randperm(len(images)).to(images.device) for _ in range(epochs)]
+    batches = [it for order in orders for it in torch.split(order, BATCH)]
     times = []
     for step, batch in enumerate(batches):
         progress = (step + 0.5) / len(batches)
         optimizer.param_groups[0]["lr"] = RATE * min(progress / 0.4, (1 - progress) / 0.6)
         inputs = augmented(images[batch])
-        if method == "fast":
-            inputs = attacked(network, inputs, labels[batch], 1, 1.25 * EPSILON)
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=half):
+            if method == "fast":
+                inputs = attacked(network, inputs, labels[batch], 1, 1.25 * EPSILON)
+            loss = F.cross_entropy(network.train()(inputs), labels[batch])
         optimizer.zero_grad()
-        torch.autograd.backward(F.cross_entropy(network.train()(inputs), labels[batch]))
+        torch.autograd.backward(loss)
         optimizer.step()
-        times.append(time.perf_counter())
-    if images.is_cuda:
-        torch.cuda.synchronize()
-    return sum(map(len, batches[1:])) / (time.perf_counter() - times[0])
+        if step in (0, len(batches) - 2):
+            if images.is_cuda:
+                torch.cuda.synchronize()
+            times.append(time.perf_counter())
+    return sum(map(len, batches[1:-1])) / (times[1] - times[0])
 
 
 def accuracies(network: nn.Module, images: Tensor, labels: Tensor, steps: int) -> list[float]:
@@ -73,7 +79,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="an NPZ file with x_train, y_train, x_test and y_test, channels last")
     parser.add_argument("--gibbon", default="target/release/gibbon", help="the binary")
-    parser.add_argument("--arch", default="resnet20", choices=["resnet20", "resnet18"])
+    parser.add_argument("--arch", default="resnet20", choices=["resnet20", "resnet18", "preact-resnet18"])
+    parser.add_argument("--precision", default="f32", choices=["f32", "f16"], help="with f16, PyTorch takes bf16")
     parser.add_argument("--methods", nargs="+", default=["standard", "fast"], choices=["standard", "fast"])
     parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--limit", type=int, default=50_000, help="train on only the first images")
@@ -89,16 +96,19 @@ def main() -> None:
 
     print(f"PyTorch {torch.__version__} on {device}, eager, with channels last. It grades both sides' weights.\n")
     print("| Method | Trained by | Images/s | Clean | PGD, 20 steps |\n|---|---|--:|--:|--:|")
+    half = options.precision == "f16"
     for method in options.methods:
         torch.manual_seed(options.seed)
         ours, theirs = (built_in(options.arch).to(device, memory_format=torch.channels_last) for _ in range(2))  # type: ignore[call-overload]
         with tempfile.TemporaryDirectory() as folder:
             out = Path(folder) / "model.safetensors"
-            flags = (f"--{it}={getattr(options, it)}" for it in ("data", "arch", "epochs", "limit", "seed"))
+            flags = (
+                f"--{it}={getattr(options, it)}" for it in ("data", "arch", "epochs", "limit", "seed", "precision")
+            )
             words = [options.gibbon, "train", *flags, "--method", method, "--holdout=0", "--out", out, "--json"]
             rate = json.loads(subprocess.check_output(words))["images_per_second"]
             ours.load_state_dict(load_file(out))
-        rates = [rate, train(theirs, images[: options.limit], labels, method, options.epochs)]
+        rates = [rate, train(theirs, images[: options.limit], labels, method, options.epochs, half=half)]
         for name, network, rate in zip(("gibbon", "PyTorch"), (ours, theirs), rates, strict=True):
             grades = accuracies(network, test_images, test_labels, 20 if method == "fast" else 0)
             print(f"| {method} | {name} | {rate:,.1f} |", *(f"{it:.1f}% |" for it in grades), flush=True)
