@@ -47,6 +47,8 @@ def train(network: nn.Module, images: Tensor, labels: Tensor, method: str, epoch
     optimizer = torch.optim.SGD(network.parameters(), RATE, momentum=0.9, weight_decay=DECAY)
     orders = [torch.randperm(len(images)).to(images.device) for _ in range(epochs)]
     batches = [it for order in orders for it in torch.split(order, BATCH)]
+    if len(batches) < 3:
+        sys.exit("timing needs at least three steps: raise --limit or --epochs")
     times = []
     for step, batch in enumerate(batches):
         progress = (step + 0.5) / len(batches)

@@ -69,8 +69,14 @@ impl Lowering {
 
     pub fn plan(&self, request: &Request) -> Result<Plan> {
         let graph = &*self.graph;
-        let mut planner =
-            Planner { graph, request, buffers: self.buffers.clone(), tagged: BTreeSet::new() };
+        let max_pools = graph.nodes().filter(|(_, node)| matches!(node.op, Op::MaxPool(_)));
+        let mut planner = Planner {
+            graph,
+            request,
+            buffers: self.buffers.clone(),
+            tagged: BTreeSet::new(),
+            last_max_pool: max_pools.map(|(value, _)| value).max(),
+        };
         for (value, node) in graph.nodes() {
             let port =
                 if let Op::Input(port, _) = node.op { Some(port) } else { graph.port_of(value) };
@@ -128,6 +134,7 @@ struct Planner<'a> {
     buffers: BTreeMap<Value, Buffer>,
     /// The unpooled gradients that are stored pooled instead, for kernels that visit only the winners.
     tagged: BTreeSet<Value>,
+    last_max_pool: Option<Value>,
 }
 
 impl Planner<'_> {
@@ -139,6 +146,9 @@ impl Planner<'_> {
         let input = |place: usize| self.buffer(node.inputs[place]);
         let is_tagged = |place: usize| self.tagged.contains(&node.inputs[place]);
         match &node.op {
+            Op::Convolve(it) if self.last_max_pool > Some(nodes[0]) => {
+                kernels.keeping_ties().convolve(it, batch, input(0)?, input(1)?, epilogue)
+            }
             Op::Convolve(it) => kernels.convolve(it, batch, input(0)?, input(1)?, epilogue),
             Op::InputGradient(it) if is_tagged(0) => {
                 kernels.winners_input_gradient(it, batch, input(0)?, input(1)?, epilogue)
@@ -182,7 +192,7 @@ impl Planner<'_> {
             }
             // Parameters that several layers share have a sum of gradients.
             Op::Map(_) if node.result.scope == Scope::Model => {
-                kernels.map_loads(node.result.size(), Batch::new(batch.models(), 1), &epilogue)
+                kernels.map_loads(node.result.size(), batch.for_models(), &epilogue)
             }
             Op::Map(_) | Op::Broadcast(_) | Op::Pick(_) | Op::Place(_) => {
                 kernels.map_loads(node.result.size(), batch, &epilogue)

@@ -1,8 +1,9 @@
 // The epilogue: what is done with each of a kernel's results on its way to memory. `epilogue` lists
 // the steps, which name their values r2, r3 and so on. `element` counts within one image's
-// RESULT_SIZE results.
+// results, of which there are `args.result_size`.
 {% from "common/bits.wgsl" import loadable, storable %}
 {% from "common/moved.wgsl" import moved %}
+{% from "common/readable.wgsl" import readable %}
 {% include "common/functions.wgsl" %}
 {% if drops %}
 {% include "common/random.wgsl" %}
@@ -10,11 +11,13 @@
 
 {% for step in epilogue if step.kind != "apply" %}
 {% if step.kind == "load" %}
-{{ loadable(step.buffer, RESULT_SIZE, step.bits) }}
+{{ loadable(step.buffer, "args.result_size", step.bits) }}
 {% elif step.kind == "move" %}
 {{ moved(step) }}
 {% elif step.kind == "store" %}
-{{ storable(step.buffer, RESULT_SIZE, step.bits) }}
+{{ storable(step.buffer, "args.result_size", step.bits) }}
+{% elif step.kind in ["load repeating", "broadcast"] %}
+{{ readable(step.buffer, WIDTH) }}
 {% else %}
 {{ bind[step.buffer] }} {{ step.buffer }}: array<Values>;
 {% endif %}
@@ -22,16 +25,16 @@
 
 // r0 is the result, and r1 its argmax if it is a max-pool's.
 fn run_epilogue(image: u32, element: u32, r0: Values, r1: Values) {
-    let index = slot(image) * (RESULT_SIZE / WIDTH) + element / WIDTH;
+    let index = slot(image) * (args.result_size / WIDTH) + element / WIDTH;
 {% for step in epilogue %}
 {% if step.kind == "apply" %}
     let r{{ step.register }} = {{ step.text }};
 {% elif step.kind in ["load", "move"] %}
     let r{{ step.register }} = load_{{ step.buffer }}(image, element);
 {% elif step.kind == "load repeating" %}
-    let r{{ step.register }} = {{ step.buffer }}[element % {{ step.period }}u / WIDTH];
+    let r{{ step.register }} = read_{{ step.buffer }}(element % {{ step.period }}u);
 {% elif step.kind == "broadcast" %}
-    let r{{ step.register }} = {{ step.buffer }}[(model * {{ step.period }}u + element % {{ step.period }}u) / WIDTH];
+    let r{{ step.register }} = read_{{ step.buffer }}(model * {{ step.period }}u + element % {{ step.period }}u);
 {% elif step.kind == "store" %}
     store_{{ step.buffer }}(image, element, r{{ step.source }});
 {% elif step.kind == "accumulate" %}

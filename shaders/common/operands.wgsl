@@ -7,7 +7,7 @@
 fn fetch_{{ name }}(outer: u32, k: u32) -> {{ type }} {
     let index = select(ABSENT, {{ name }}_index(outer, k), (outer < {{ count }}) & (k < depth(args.images)));
     let constant = {{ type }}(f32(index == ONE));
-{% if mirrored %}
+{% if name in mirrored %}
     // On a CPU, a branch costs more than a load that is thrown away.
     return select(constant, read_{{ name }}(select(0u, index, index < ONE)), index < ONE);
 {% else %}

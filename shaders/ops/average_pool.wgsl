@@ -2,8 +2,9 @@
 {% include "schedules/each.wgsl" %}
 {% include "common/window.wgsl" %}
 {% include "common/epilogue.wgsl" %}
+{% from "common/readable.wgsl" import readable %}
 
-{{ bind.input }} input: array<Values>;
+{{ readable("input", WIDTH) }}
 
 // How many of a window's taps lie before `edge`, on each axis of the padded image.
 fn taps_before(corner: vec2u, edge: vec2u) -> vec2u {
@@ -25,7 +26,7 @@ fn work(image: u32, element: u32) {
     for (var tap = 0u; tap < TAPS; tap++) {
         let pixel = pixel_under(point, tap);
         if pixel != ABSENT {
-            sum += input[((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH];
+            sum += read_input((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS);
         }
     }
     emit(image, element, sum / divisor(point));
@@ -33,8 +34,8 @@ fn work(image: u32, element: u32) {
     for (var n = 0u; n < REACHING_TAPS; n++) {
         let pixel = reaching_tap(point_at(element / CHANNELS, IN_WIDTH), n).y;
         if pixel != ABSENT {
-            let index = ((slot(image) * OUT_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH;
-            sum += input[index] / divisor(point_at(pixel, OUT_WIDTH));
+            let index = (slot(image) * OUT_PIXELS + pixel) * CHANNELS + element % CHANNELS;
+            sum += read_input(index) / divisor(point_at(pixel, OUT_WIDTH));
         }
     }
     emit(image, element, sum);

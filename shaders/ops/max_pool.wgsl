@@ -4,11 +4,12 @@
 {% include "common/window.wgsl" %}
 {% include "common/epilogue.wgsl" %}
 {% from "common/bits.wgsl" import loadable %}
+{% from "common/readable.wgsl" import readable %}
 
-{{ bind.input }} input: array<Values>;
+{{ readable("input", WIDTH) }}
 
 {% if backward %}
-{{ loadable("argmax", OUT_HEIGHT * OUT_WIDTH * CHANNELS, ARGMAX_BITS) }}
+{{ loadable("argmax", "(OUT_PIXELS * CHANNELS)", ARGMAX_BITS) }}
 // Each input gathers from the windows that it won, so overlapping windows need no atomics.
 fn work(image: u32, element: u32) {
     let point = point_at(element / CHANNELS, IN_WIDTH);
@@ -19,7 +20,7 @@ fn work(image: u32, element: u32) {
         let pixel = reach.y;
         if pixel != ABSENT {
             let output = pixel * CHANNELS + element % CHANNELS;
-            let gradient = input[(slot(image) * OUT_PIXELS * CHANNELS + output) / WIDTH];
+            let gradient = read_input(slot(image) * OUT_PIXELS * CHANNELS + output);
             sum += select(Values(), gradient, load_argmax(image, output) == Values(f32(tap)));
         }
     }
@@ -33,7 +34,7 @@ fn work(image: u32, element: u32) {
     for (var tap = 0u; tap < TAPS; tap++) {
         let pixel = pixel_under(point, tap);
         if pixel != ABSENT {
-            let value = input[((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS) / WIDTH];
+            let value = read_input((slot(image) * IN_PIXELS + pixel) * CHANNELS + element % CHANNELS);
             argmax = select(argmax, Values(f32(tap)), value > largest);
             largest = select(largest, value, value > largest);
         }

@@ -1,22 +1,23 @@
 // One step of SGD, Adam or AdamW, as PyTorch takes it. Each image is one run of WIDTH parameters.
 {% include "schedules/each.wgsl" %}
 {% include "common/clock.wgsl" %}
+{% from "common/readable.wgsl" import readable, updatable %}
 
-{{ bind.gradient }} gradient: array<Values>;
+{{ readable("gradient", WIDTH) }}
 {{ bind.learning_rates }} learning_rates: array<f32>;
-{{ bind.parameters }} parameters: array<Values>;
+{{ updatable("parameters") }}
 
 {% if optimizer == "sgd" %}
-{{ bind.momentum_buffer }} momentum_buffer: array<Values>;
+{{ updatable("momentum_buffer") }}
 
 fn change(index: u32, g: Values) -> Values {
-    let velocity = args.momentum * momentum_buffer[index] + g;
+    let velocity = args.momentum * read_old_momentum_buffer(index * WIDTH) + g;
     momentum_buffer[index] = velocity;
     return learning_rates[model] * velocity;
 }
 {% else %}
-{{ bind.exp_avg }} means: array<Values>;
-{{ bind.exp_avg_sq }} variances: array<Values>;
+{{ updatable("exp_avg") }}
+{{ updatable("exp_avg_sq") }}
 
 const DECAY = vec2(0.9, 0.999);
 const GAIN = vec2(0.1, 0.001);
@@ -30,10 +31,10 @@ fn bias_correction(steps: u32) -> vec2f {
 }
 
 fn change(index: u32, g: Values) -> Values {
-    let mean = DECAY.x * means[index] + GAIN.x * g;
-    let variance = DECAY.y * variances[index] + GAIN.y * g * g;
-    means[index] = mean;
-    variances[index] = variance;
+    let mean = DECAY.x * read_old_exp_avg(index * WIDTH) + GAIN.x * g;
+    let variance = DECAY.y * read_old_exp_avg_sq(index * WIDTH) + GAIN.y * g * g;
+    exp_avg[index] = mean;
+    exp_avg_sq[index] = variance;
     let correction = bias_correction(clocks[model].step + 1u);
     let rate = learning_rates[model] / correction.x;
     return rate * mean / (sqrt(variance / correction.y) + 1e-8);
@@ -43,12 +44,12 @@ fn change(index: u32, g: Values) -> Values {
 fn work(image: u32, element: u32) {
     let index = own_index(image, element);
     let places = image * WIDTH + OFFSETS;
-    let old = parameters[index];
+    let old = read_old_parameters(index * WIDTH);
     let decay = select(Values(), args.weight_decay * old, places < Words(args.decayed));
 {% if optimizer == "adamw" %}
-    let updated = old - learning_rates[model] * decay - change(index, gradient[index]);
+    let updated = old - learning_rates[model] * decay - change(index, read_gradient(index * WIDTH));
 {% else %}
-    let updated = old - change(index, gradient[index] + decay);
+    let updated = old - change(index, read_gradient(index * WIDTH) + decay);
 {% endif %}
     // A place before the start wraps round, so one comparison covers both sides.
     let is_trained = places - args.trained_start < Words(args.trained_end - args.trained_start);

@@ -23,7 +23,7 @@ fn main({{ builtins }}) {
 {% endfor %}
 {% endfor %}
 
-    for (var k = tile.k_start; k < tile.k_end; k += 4u) {
+    for (var k = tile.k_start; k < tile.k_end; k = {{ "step_after(k, tile.column)" if view == "views/strided_input_gradient.wgsl" else "k + 4u" }}) {
 {% for r in range(BLOCKS_DOWN) %}
         let a{{ r }} = block_of_a(tile.row + 4u * (lane + {{ r * lanes }}u), k);
 {% endfor %}
@@ -80,11 +80,11 @@ fn main({{ builtins }}) {
 
 {% endfor %}
     );
-    // If lavapipe unrolls it, a convolution's loop above can take half as long again. So after a long sum
-    // over a window, its bound takes a zero that the compiler can't work out. A uniform would not do:
-    // lavapipe would then compile the shader anew for each dispatch, with that uniform's value.
-{% set has_window = WINDOW_HEIGHT is defined and WINDOW_HEIGHT > 1 %}
-    let count = BLOCKS_DOWN * BLOCKS_ACROSS{{ " + select(0u, workgroup.z >> 30u, depth(1u) > 256u)" if has_window else "" }};
+    // If lavapipe unrolls it for a large tile, a convolution's loop above can take half as long again. So
+    // after a long sum over a window, its bound takes a zero that the compiler can't work out. A uniform
+    // would not do: lavapipe would then compile the shader anew for each dispatch, with that uniform's value.
+{% set stays_rolled = WINDOW_HEIGHT is defined and WINDOW_HEIGHT > 1 and BLOCKS_DOWN * BLOCKS_ACROSS > 8 %}
+    let count = BLOCKS_DOWN * BLOCKS_ACROSS{{ " + select(0u, workgroup.z >> 30u, depth(1u) > 256u)" if stays_rolled else "" }};
     for (var block = 0u; block < count; block++) {
         store(tile, 4u * (lane + block / BLOCKS_ACROSS * {{ lanes }}u), block % BLOCKS_ACROSS * 4u, blocks[block]);
     }

@@ -36,6 +36,17 @@ fn b_index(column: u32, k: u32) -> u32 {
     return select(ABSENT, index, all(tap < vec2(WINDOW_HEIGHT, WINDOW_WIDTH)));
 }
 
+{% if multiplies %}
+// Four steps on, and then past the taps that lie outside the window for every column of this tile. For a
+// 3×3 window with a stride of 2, those are 7 of 16.
+fn step_after(k: u32, column: u32) -> u32 {
+    const SKIPS = GROUP_INPUTS % TILE_COLUMNS == 0u && GROUP_OUTPUTS % 4u == 0u;
+    const ROW = TAPS_WITHIN_REACH.y * GROUP_OUTPUTS;
+    let next = select(k + 4u, (k / ROW + 1u) * ROW, SKIPS & (tap_at(k + 4u, column).y >= WINDOW_WIDTH));
+    return select(next, depth(0u), SKIPS & (tap_at(next, column).x >= WINDOW_HEIGHT));
+}
+{% endif %}
+
 {% if stores %}
 {% include "common/epilogue.wgsl" %}
 

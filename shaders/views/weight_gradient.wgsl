@@ -18,12 +18,12 @@ fn b_index(column: u32, k: u32) -> u32 {
 }
 
 {% if stores %}
-{{ bind.parameter_gradient }} parameter_gradient: array<Values>;
+{{ bind.result }} result: array<Values>;
 
 fn store_strip(row: u32, column: u32, sums: Strip) {
 {% for i in range(4) %}
     if row + {{ i }}u < args.rows {
-        parameter_gradient[parameter_index(row + {{ i }}u, column) / WIDTH] = sums[{{ i }}];
+        result[parameter_index(row + {{ i }}u, column) / WIDTH] = sums[{{ i }}];
     }
 {% endfor %}
 }

@@ -19,12 +19,12 @@ fn b_index(column: u32, k: u32) -> u32 {
 }
 
 {% if stores %}
-{{ bind.parameter_gradient }} parameter_gradient: array<f32>;
+{{ bind.result }} result: array<f32>;
 
 fn store_strip(row: u32, column: u32, sums: Strip) {
 {% for i in range(4) %}
     if row + {{ i }}u < args.rows {
-        parameter_gradient[parameter_index(column, row + {{ i }}u)] = sums[{{ i }}];
+        result[parameter_index(column, row + {{ i }}u)] = sums[{{ i }}];
     }
 {% endfor %}
 }

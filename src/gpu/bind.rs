@@ -89,11 +89,8 @@ enum Resource {
 impl Binder<'_> {
     fn bind(&self, dispatch: &Dispatch, arguments: wgpu::BindingResource) -> Result<Bound> {
         let mut fillings = Vec::new();
-        let resources = dispatch
-            .uses
-            .iter()
-            .enumerate()
-            .map(|(index, it)| self.resource(index, it, &mut fillings));
+        let resources = (dispatch.uses_with_earlier_mirrors())
+            .map(|(earlier, it)| self.resource(earlier, it, &mut fillings));
         let resources = resources.collect::<Result<Vec<_>>>()?;
         let named = resources.iter().map(|resource| match resource {
             Resource::Buffer(buffer, size) => part_of(buffer, 0, *size),
@@ -114,22 +111,22 @@ impl Binder<'_> {
     /// What a binding refers to. A mirror that isn't kept adds its copy to `fillings`.
     fn resource(
         &self,
-        binding: usize,
+        earlier_mirrors: usize,
         used: &Use,
         fillings: &mut Vec<Filling>,
     ) -> Result<Resource> {
-        let source = match self.needs.slots.of.get(&used.buffer) {
-            Some(slot) => self.room.buffers[slot].clone(),
-            None => self.gpu.resident(&used.buffer)?,
+        let source = || match self.needs.slots.of.get(&used.buffer) {
+            Some(slot) => Ok(self.room.buffers[slot].clone()),
+            None => self.gpu.resident(&used.buffer),
         };
         let Some(mirrored) = used.mirrored() else {
-            return Ok(Resource::Buffer(source, used.span.size));
+            return Ok(Resource::Buffer(source()?, used.span.size));
         };
         let texture = match &used.kept {
             Some(kept) => kept.texture(self.gpu, mirrored)?,
             None => {
-                let texture = &self.room.textures[&(binding, mirrored.width)];
-                fillings.push(Filling { mirrored, source, texture: texture.clone() });
+                let texture = &self.room.textures[&(earlier_mirrors, mirrored.width)];
+                fillings.push(Filling { mirrored, source: source()?, texture: texture.clone() });
                 texture.clone()
             }
         };

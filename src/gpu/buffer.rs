@@ -1,12 +1,13 @@
 //! Buffers, real and virtual, and moving values in and out of them.
 
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use wgpu::BufferUsages as Usages;
 
-use super::{Gpu, device_error};
+use super::{Gpu, Plan, device_error};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -26,8 +27,21 @@ enum Memory {
     Scratch,
     /// Values that go to the device when a plan that reads them is prepared.
     Constant(Vec<u32>, OnceLock<wgpu::Buffer>),
+    /// Values that a plan works out, each time that they are wanted on the device.
+    Computed(Filler),
     /// It would be on the device, if there were one.
     Absent,
+}
+
+/// Gives the plan that fills a buffer. It is told the device, since a stand-in may have made the buffer.
+type Fill = dyn Fn(&Gpu, &Buffer) -> Result<Plan> + Send + Sync;
+
+struct Filler(Box<Fill>);
+
+impl fmt::Debug for Filler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a plan")
+    }
 }
 
 impl PartialEq for Buffer {
@@ -61,6 +75,10 @@ impl Buffer {
 
     pub(crate) fn is_scratch(&self) -> bool {
         matches!(*self.memory, Memory::Scratch)
+    }
+
+    pub(super) fn is_computed(&self) -> bool {
+        matches!(*self.memory, Memory::Computed(_))
     }
 
     pub(super) fn usage(&self) -> Usages {
@@ -105,6 +123,16 @@ impl Gpu {
     pub(crate) fn constant<T: Pod>(&self, values: &[T]) -> Result<Buffer> {
         let words: Vec<u32> = bytemuck::pod_collect_to_vec(values);
         self.virtual_buffer(words.len(), Memory::Constant(words, OnceLock::new()))
+    }
+
+    /// A virtual buffer for the values that `fill`'s plan gives. It takes no memory of its own, so it
+    /// suits values that are read through a kept mirror.
+    pub(crate) fn computed(
+        &self,
+        size: usize,
+        fill: impl Fn(&Gpu, &Buffer) -> Result<Plan> + Send + Sync + 'static,
+    ) -> Result<Buffer> {
+        self.virtual_buffer(size, Memory::Computed(Filler(Box::new(fill))))
     }
 
     fn virtual_buffer(&self, size: usize, memory: Memory) -> Result<Buffer> {
@@ -195,6 +223,11 @@ impl Gpu {
                 let raw = self.allocate(words.len(), USUAL)?;
                 self.write_bytes(&raw, 0, bytemuck::cast_slice(words))?;
                 Ok(uploaded.get_or_init(|| raw).clone())
+            }
+            Memory::Computed(Filler(fill)) => {
+                let raw = self.allocate(buffer.size, USUAL)?;
+                fill(self, &raw.clone().into())?.run()?;
+                Ok(raw)
             }
             Memory::Scratch | Memory::Absent => {
                 Err(Error::Mismatch("a virtual buffer holds no values outside a plan".into()))

@@ -136,6 +136,8 @@ impl Dispatch {
 
     /// Binds a texture, with `width` values in a texel, that a span of a buffer is copied into: before
     /// each run, or once if it is `kept`. Texel `i` is at column `i % MIRROR_ROW` of row `i / MIRROR_ROW`.
+    /// The template finds the name in `mirrored`. A buffer that it writes as `x` may be mirrored as
+    /// `old_x`.
     pub fn mirrors(
         self,
         name: &str,
@@ -146,6 +148,11 @@ impl Dispatch {
     ) -> Self {
         let mirror = Use { buffer: buffer.clone(), access: Access::Mirror(width), span, kept };
         self.constant("MIRROR_ROW", MIRROR_ROW).bind(name, mirror)
+    }
+
+    /// How many mirrors it binds.
+    pub fn mirror_count(&self) -> usize {
+        self.uses.iter().filter(|it| matches!(it.access, Access::Mirror(_))).count()
     }
 
     fn bind(mut self, name: &str, used: Use) -> Self {
@@ -191,8 +198,10 @@ impl Dispatch {
                 "{label}: the buffer for `{name}` lacks the STORAGE usage"
             );
             for (other_name, other) in named().take(index) {
+                let is_earlier_copy = name.strip_prefix("old_") == Some(other_name);
+                let either_writes = [*access, other.access].contains(&Access::Write);
                 ensure!(
-                    *buffer != other.buffer || ![*access, other.access].contains(&Access::Write),
+                    *buffer != other.buffer || !either_writes || is_earlier_copy,
                     Mismatch,
                     "{label}: `{other_name}` and `{name}` must be different buffers"
                 );

@@ -11,7 +11,7 @@ use super::shader::Access;
 use super::{Dispatch, Gpu, locked};
 use crate::Result;
 
-/// A mirror's binding, and the values in its texel. A mirror is filled just before its dispatch, so
+/// How many of its dispatch's other mirrors come before a mirror, and the values in its texel. A mirror is filled just before its dispatch, so
 /// all that agree in these share one texture.
 pub(super) type TextureKey = (usize, usize);
 
@@ -31,17 +31,28 @@ impl Use {
     }
 }
 
+impl Dispatch {
+    /// Each of its uses, with the number of shared textures that those before it take.
+    pub(super) fn uses_with_earlier_mirrors(&self) -> impl Iterator<Item = (usize, &Use)> {
+        self.uses.iter().scan(0, |taken, used| {
+            let earlier = *taken;
+            *taken += usize::from(used.mirrored().is_some() && used.kept.is_none());
+            Some((earlier, used))
+        })
+    }
+}
+
 impl Needs {
     pub fn of(dispatches: &[&Dispatch]) -> Result<Self> {
         let mut textures = BTreeMap::new();
         let mut kept = HashSet::new();
         let mut resident = HashSet::new();
-        for (binding, used) in dispatches.iter().flat_map(|it| it.uses.iter().enumerate()) {
-            resident.extend(Some(&used.buffer).filter(|it| !it.is_scratch()));
+        for (earlier, used) in dispatches.iter().flat_map(|it| it.uses_with_earlier_mirrors()) {
+            resident.extend(Some(&used.buffer).filter(|it| !it.is_scratch() && !it.is_computed()));
             match used.mirrored() {
                 Some(mirrored) if used.kept.is_some() => _ = kept.insert(mirrored),
                 Some(mirrored) => {
-                    let rows = textures.entry((binding, mirrored.width)).or_insert(0);
+                    let rows = textures.entry((earlier, mirrored.width)).or_insert(0);
                     *rows = mirrored.rows().max(*rows);
                 }
                 None => {}

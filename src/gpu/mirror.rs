@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use super::{Buffer, Gpu, locked};
+use super::{Buffer, Dispatch, Gpu, locked};
 use crate::Result;
 
 /// Texels in a row. WebGPU's default limits allow a square of this side.
@@ -16,7 +16,11 @@ pub(super) const MIRROR_ROW: usize = 8192;
 
 /// Mirrors of buffers whose values never change, which so are filled only once. Clones share them.
 #[derive(Clone, Default)]
-pub(crate) struct KeptMirrors(Arc<Mutex<HashMap<Mirrored, wgpu::Texture>>>);
+pub(crate) struct KeptMirrors {
+    textures: Arc<Mutex<HashMap<Mirrored, wgpu::Texture>>>,
+    /// Computed buffers, by their source and their size.
+    derived: Arc<Mutex<HashMap<(Buffer, usize), Buffer>>>,
+}
 
 /// The values that a mirror holds.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -69,9 +73,15 @@ impl Filling {
 }
 
 impl KeptMirrors {
+    /// The first buffer of this size that was `computed` from `source`, so that all plans share its
+    /// mirror.
+    pub fn derived(&self, source: &Buffer, computed: Buffer) -> Buffer {
+        locked(&self.derived).entry((source.clone(), computed.size())).or_insert(computed).clone()
+    }
+
     /// The texture that holds these values. The first call fills it.
     pub(super) fn texture(&self, gpu: &Gpu, mirrored: Mirrored) -> Result<wgpu::Texture> {
-        let mut textures = locked(&self.0);
+        let mut textures = locked(&self.textures);
         if let Some(texture) = textures.get(&mirrored) {
             return Ok(texture.clone());
         }
@@ -99,10 +109,12 @@ impl Gpu {
         self.create(texture_bytes(width, rows), |device| device.create_texture(&descriptor))
     }
 
-    /// Whether a buffer can be read through a mirror with `width` values in a texel.
-    pub(crate) fn can_mirror(&self, buffer: &Buffer, width: usize) -> bool {
-        let side = self.abilities.limits.max_texture_dimension_2d as usize;
-        let fits = side >= MIRROR_ROW && buffer.size() / width <= MIRROR_ROW * MIRROR_ROW;
+    /// Whether `dispatch` can also read a buffer through a mirror with `width` values in a texel.
+    pub(crate) fn can_mirror(&self, dispatch: &Dispatch, buffer: &Buffer, width: usize) -> bool {
+        let limits = &self.abilities.limits;
+        let fits = limits.max_texture_dimension_2d as usize >= MIRROR_ROW
+            && buffer.size() / width <= MIRROR_ROW * MIRROR_ROW
+            && dispatch.mirror_count() < limits.max_storage_textures_per_shader_stage as usize;
         fits && buffer.usage().contains(wgpu::BufferUsages::COPY_SRC)
     }
 }

@@ -117,7 +117,9 @@ impl Shader {
             (binding.name.clone(), format!("@group(0) @binding({index}) var{space}"))
         });
         let arguments = self.arguments.iter().map(|(name, kind)| Value::from(vec![*name, *kind]));
+        let mirrors = self.bindings.iter().filter(|it| matches!(it.access, Access::Mirror(_)));
         context.extend([
+            ("mirrored", mirrors.map(|it| it.name.as_str()).collect()),
             ("template", self.template.into()),
             ("constants", numbers.into()),
             ("arguments", arguments.collect::<Vec<_>>().into()),

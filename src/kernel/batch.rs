@@ -43,6 +43,11 @@ impl Batch {
         Self { planned: other.planned, ..self }
     }
 
+    /// With one image for each model, for work on what the models have once.
+    pub(crate) const fn for_models(self) -> Self {
+        Self::new(self.models, 1)
+    }
+
     /// The number of models.
     pub const fn models(self) -> usize {
         self.models

@@ -49,7 +49,8 @@ impl Kernels {
         let sharing = self.sharing(work, epilogue.width(work.channels));
         let dispatch = self.over_rows(work, sharing, batch)?;
         let workgroups = (sharing.shares(batch.images()) * sharing.columns).div_ceil(INVOCATIONS);
-        epilogue.bind(dispatch, batch, work.size)?.plan(&self.gpu, workgroups, batch.models())
+        let dispatch = epilogue.bind(self, dispatch, batch, work.size, sharing.width)?;
+        dispatch.plan(&self.gpu, workgroups, batch.models())
     }
 
     /// An operation that sums over the batch, and gives each model `lists`.
@@ -72,7 +73,6 @@ impl Kernels {
         let lanes = lanes.next_power_of_two().min(INVOCATIONS);
         let mut finish = (bind_formula(work, sharing, batch)?.noting("(sum of shares)"))
             .flag("finishes", true)
-            .flag("mirrored", false)
             .constant("LANES", lanes)
             .constant("INPUTS", reads_first(&formula).into())
             .reads("partial_sums", &partial_sums, size)
@@ -106,8 +106,9 @@ impl Kernels {
             .constant("ABREAST", sharing.abreast)
             .constant("TURNS", sharing.turns);
         let named = ["input0", "input1"].into_iter().zip(images);
-        let buffers = named.map(|(name, &it)| (name, it, batch.span(work.size), false)).collect();
-        Ok(self.bind_readable(dispatch, sharing.width, buffers))
+        Ok(named.fold(dispatch, |dispatch, (name, buffer)| {
+            self.bind_readable(dispatch, name, buffer, sharing.width, batch.span(work.size))
+        }))
     }
 }
 

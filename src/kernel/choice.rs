@@ -47,8 +47,10 @@ impl Kernels {
             schedule: schedule_for(gpu.adapter(), gpu.subgroup_size()),
             matrix: None,
             gradient_scale: 1.0,
+            winograd: true,
             tuning: Arc::default(),
             forced: None,
+            mirroring: true,
             kept_parameters: None,
             log: None,
             self_check: true,
@@ -101,6 +103,12 @@ impl Kernels {
     /// These kernels in `f32`.
     pub(crate) fn exact(&self) -> Self {
         Self { matrix: None, ..self.clone() }
+    }
+
+    /// These kernels, for values that go on to a max-pool. Winograd's algorithm would round equal
+    /// patches differently, and so break the pool's ties.
+    pub(crate) fn keeping_ties(&self) -> Self {
+        Self { winograd: false, ..self.clone() }
     }
 
     /// These kernels, for gradients of about this size. `f16` scales them into its range.

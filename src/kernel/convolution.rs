@@ -33,6 +33,9 @@ impl Kernels {
         if super::depthwise::suits(geometry) && !epilogue.pool {
             return self.depthwise(geometry, false, batch, [input, parameters], &epilogue);
         }
+        if !epilogue.pool && self.takes_winograd(View::Forward, geometry, batch) {
+            return self.winograd(View::Forward, geometry, batch, [input, parameters], &epilogue);
+        }
         self.product(Product::of_convolution(
             View::Forward,
             geometry,
@@ -52,9 +55,12 @@ impl Kernels {
         epilogue: impl Into<Epilogue>,
     ) -> Result<Plan> {
         geometry.check()?;
+        let operands = [output_gradient, parameters];
         if super::depthwise::suits(geometry) {
-            let operands = [output_gradient, parameters];
             return self.depthwise(geometry, true, batch, operands, &epilogue.into());
+        }
+        if self.takes_winograd(View::InputGradient, geometry, batch) {
+            return self.winograd(View::InputGradient, geometry, batch, operands, &epilogue.into());
         }
         let product = |geometry, epilogue| {
             let store = Store::Epilogue(epilogue);
@@ -62,7 +68,7 @@ impl Kernels {
                 View::InputGradient,
                 geometry,
                 batch,
-                [output_gradient, parameters],
+                operands,
                 store,
             )?)
         };
@@ -84,16 +90,19 @@ impl Kernels {
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
         geometry.check()?;
+        let operands = [input, output_gradient];
         if super::depthwise::suits(geometry) {
-            let operands = [input, output_gradient];
             return self.depthwise_weight_gradient(geometry, batch, operands, parameter_gradient);
         }
-        let store = Store::Parameters(parameter_gradient.clone());
+        if self.takes_winograd(View::WeightGradient, geometry, batch) {
+            return self.winograd_weight_gradient(geometry, batch, operands, parameter_gradient);
+        }
+        let store = Store::Whole(parameter_gradient.clone());
         self.product(Product::of_convolution(
             View::WeightGradient,
             geometry,
             batch,
-            [input, output_gradient],
+            operands,
             store,
         )?)
     }
@@ -133,7 +142,7 @@ impl Kernels {
         let width = epilogue.width(run);
         let span = batch.span(patches.size() / batch.values(1));
         let dispatch = bind_convolution(Dispatch::new("col2im", "ops/col2im.wgsl"), geometry);
-        let dispatch = self.bind_readable(dispatch, width, vec![("patches", patches, span, false)]);
+        let dispatch = self.bind_readable(dispatch, "patches", patches, width, span);
         self.for_each_result(dispatch, batch, geometry.input.size(), run, epilogue)
     }
 }

@@ -41,12 +41,10 @@ impl Kernels {
         let dispatch = Dispatch::new(label, "ops/depthwise.wgsl").flag("backward", backward);
         let dispatch = bind_tiles(dispatch, geometry, batch, backward, tile);
         let width = epilogue.width(to.channels);
-        let buffers = vec![
-            ("input", input, batch.span(from.size()), false),
-            ("parameters", parameters, (batch.models() * geometry.parameter_count()).into(), true),
-        ];
-        let dispatch =
-            epilogue.bind(self.bind_readable(dispatch, width, buffers), batch, to.size())?;
+        let span = batch.models() * geometry.parameter_count();
+        let dispatch = self.bind_readable(dispatch, "input", input, width, batch.span(from.size()));
+        let dispatch = self.bind_parameters(dispatch, "parameters", parameters, width, span);
+        let dispatch = epilogue.bind(self, dispatch, batch, to.size(), width)?;
         self.for_each(dispatch, batch, to.height * to.width.div_ceil(tile) * to.channels, width)
     }
 
@@ -75,20 +73,16 @@ impl Kernels {
             .constant("WIDTH", width)
             .constant("SHARES", shares)
             .writes("partial_sums", &partial_sums, size);
-        let buffers = vec![
-            ("input", input, batch.span(geometry.input.size()), false),
-            ("output_gradient", output_gradient, batch.span(output.size()), false),
-        ];
+        let [input_span, output_span] = [geometry.input, output].map(|it| batch.span(it.size()));
+        let dispatch = self.bind_readable(dispatch, "input", input, width, input_span);
+        let dispatch =
+            self.bind_readable(dispatch, "output_gradient", output_gradient, width, output_span);
         let invocations = shares * geometry.window.size[0] * output.channels / width;
-        let sums = self.bind_readable(dispatch, width, buffers).plan(
-            &self.gpu,
-            invocations.div_ceil(INVOCATIONS),
-            batch.models(),
-        )?;
+        let sums = dispatch.plan(&self.gpu, invocations.div_ceil(INVOCATIONS), batch.models())?;
         Ok(sums.then(self.reduce(
             Reduction::Sum,
             &Rows::new([(shares, true), (parameters, false)]),
-            Batch::new(batch.models(), 1),
+            batch.for_models(),
             &[&partial_sums],
             &Epilogue::storing(parameter_gradient),
         )?))

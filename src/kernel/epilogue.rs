@@ -1,9 +1,9 @@
 //! What a kernel does with each result on its way to memory. It is a short program, so that an
 //! activation, a residual sum or a gradient's mask costs no dispatch of its own.
 
-use super::{Batch, Clocks, wgsl, width_for};
+use super::{Batch, Clocks, Kernels, wgsl, width_for};
 use crate::error::ensure;
-use crate::gpu::{Buffer, Dispatch, Record, Setting};
+use crate::gpu::{Buffer, Dispatch, Record, Setting, Span};
 use crate::graph::{Expr, Number, Strided};
 use crate::{Result, Shape};
 
@@ -136,13 +136,17 @@ impl Epilogue {
         width_for(&Vec::from_iter(own.chain([run])))
     }
 
-    /// Binds `common/epilogue.wgsl`, for `size` elements of each image after any pool.
+    /// Binds `common/epilogue.wgsl`, for `size` elements of each image after any pool, which come
+    /// `width` at a time.
     pub(super) fn bind(
         &self,
+        kernels: &Kernels,
         mut dispatch: Dispatch,
         batch: Batch,
         size: usize,
+        width: usize,
     ) -> Result<Dispatch> {
+        let kernels = kernels.for_reading(batch.planned() * size);
         let mut records = Vec::new();
         let mut drops = false;
         for (step, register) in self.steps.iter().zip(2..) {
@@ -154,7 +158,14 @@ impl Epilogue {
                     vec![("kind", "apply".into()), ("text", Setting::Text(text))]
                 }
                 Step::Access(buffer, access) => {
-                    dispatch = access.bind(dispatch, &name, buffer, batch, size)?;
+                    let span = access.span(buffer, batch, size)?;
+                    dispatch = match access.floats_loaded(width) {
+                        Some(run) => kernels.bind_readable(dispatch, &name, buffer, run, span),
+                        None if matches!(access, Access::Load(_)) => {
+                            dispatch.reads(&name, buffer, span)
+                        }
+                        None => dispatch.writes(&name, buffer, span),
+                    };
                     [access.record(buffer), vec![("buffer", Setting::Text(name))]].concat()
                 }
             };
@@ -166,7 +177,7 @@ impl Epilogue {
         }
         let dispatch =
             self.notes.iter().fold(dispatch, |dispatch, note| dispatch.noting(format!("+ {note}")));
-        Ok(dispatch.constant("RESULT_SIZE", size).flag("drops", drops).list("epilogue", records))
+        Ok(dispatch.count("result_size", size).flag("drops", drops).list("epilogue", records))
     }
 
     pub(super) fn refuse_pool(&self) -> Result<()> {
@@ -181,35 +192,30 @@ impl Access {
         matches!(self, Store(_, Number::F32) | Accumulate(_) | Unpool { .. } | Tag { .. })
     }
 
-    fn bind(
-        &self,
-        dispatch: Dispatch,
-        name: &str,
-        buffer: &Buffer,
-        batch: Batch,
-        size: usize,
-    ) -> Result<Dispatch> {
+    /// If it loads floats, how many at a time, in an epilogue of this width.
+    fn floats_loaded(&self, width: usize) -> Option<usize> {
+        match self {
+            Self::Load(Number::F32) | Self::LoadRepeating | Self::Broadcast(_) => Some(width),
+            Self::Pick(it) | Self::Place(it) => Some(if it.moves_groups_of(4) { width } else { 1 }),
+            _ => None,
+        }
+    }
+
+    fn span(&self, buffer: &Buffer, batch: Batch, size: usize) -> Result<Span> {
         Ok(match *self {
-            Self::Load(number) => {
-                dispatch.reads(name, buffer, batch.span(checked(number)?.words(size)))
-            }
-            Self::LoadRepeating => dispatch.reads(name, buffer, buffer.size()),
-            Self::Broadcast(own) => dispatch.reads(name, buffer, batch.models() * own),
-            Self::Pick(ref it) => dispatch.reads(name, buffer, batch.span_of(it)),
-            Self::Place(ref it) => dispatch.reads(name, buffer, batch.span(it.size())),
-            Self::Store(_, number) => {
-                dispatch.writes(name, buffer, batch.span(checked(number)?.words(size)))
-            }
-            Self::Accumulate(_) | Self::Tag { .. } => {
-                dispatch.writes(name, buffer, batch.span(size))
-            }
+            Self::Load(number) | Self::Store(_, number) => batch.span(checked(number)?.words(size)),
+            Self::LoadRepeating => buffer.size().into(),
+            Self::Broadcast(own) => (batch.models() * own).into(),
+            Self::Pick(ref it) => batch.span_of(it),
+            Self::Place(ref it) => batch.span(it.size()),
+            Self::Accumulate(_) | Self::Tag { .. } => batch.span(size),
             Self::Unpool { pooled, .. } => {
                 ensure!(
                     pooled.size() == size,
                     Mismatch,
                     "{size} gradients don't fit a pool's {pooled} output"
                 );
-                dispatch.writes(name, buffer, batch.span(4 * size))
+                batch.span(4 * size)
             }
         })
     }

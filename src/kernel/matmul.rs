@@ -107,7 +107,7 @@ impl Problem for Batched {
         })
     }
 
-    fn result(&self) -> (usize, usize) {
+    fn result(&self, _images: usize) -> (usize, usize) {
         (self.product.size(), self.product.columns)
     }
 

@@ -50,6 +50,7 @@ mod tiling;
 mod tuning;
 mod views;
 mod wgsl;
+mod winograd;
 
 use std::sync::Arc;
 
@@ -98,8 +99,12 @@ pub struct Kernels {
     /// For `f16`, where that is on.
     matrix: Option<Schedule>,
     gradient_scale: f32,
+    /// Whether 3×3 layers may take Winograd's algorithm.
+    winograd: bool,
     tuning: Arc<Tuning>,
     forced: Option<Tiling>,
+    /// Whether a software schedule reads through textures.
+    mirroring: bool,
     kept_parameters: Option<KeptMirrors>,
     log: Option<Log>,
     self_check: bool,
@@ -140,7 +145,8 @@ impl Kernels {
         epilogue: &Epilogue,
     ) -> Result<Plan> {
         epilogue.refuse_pool()?;
-        self.for_each(epilogue.bind(dispatch, batch, size)?, batch, size, epilogue.width(run))
+        let width = epilogue.width(run);
+        self.for_each(epilogue.bind(self, dispatch, batch, size, width)?, batch, size, width)
     }
 
     /// Plans a shader of `schedules/together.wgsl` over images of `size` elements. It may loop over

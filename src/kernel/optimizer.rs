@@ -57,12 +57,14 @@ impl Kernels {
             .count("trained_start", update.trained.start)
             .count("trained_end", update.trained.end)
             .count("decayed", update.decayed)
-            .reads("gradient", gradient, models * size)
-            .reads("learning_rates", learning_rates, models)
-            .writes("parameters", parameters, models * size);
-        let dispatch = (names.iter().zip(state))
-            .fold(dispatch, |dispatch, (name, it)| dispatch.writes(name, it, models * size));
-        let step = Step::Optimize(optimizer, 999 * width_for(&[size]));
+            .reads("learning_rates", learning_rates, models);
+        let width = width_for(&[size]);
+        let dispatch = self.bind_readable(dispatch, "gradient", gradient, width, models * size);
+        let updated = names.iter().zip(state).chain([(&"parameters", &parameters)]);
+        let dispatch = updated.fold(dispatch, |dispatch, (name, buffer)| {
+            self.bind_updatable(dispatch, name, buffer, width, models * size)
+        });
+        let step = Step::Optimize(optimizer, 999 * width);
         self.checked(step, self.for_each_parameter(dispatch, models, size))
     }
 

@@ -91,8 +91,11 @@ impl Kernels {
         };
         let dispatch = bind_window(dispatch, pooling.window, pooling.input, pooling.output())
             .constant("CHANNELS", to.channels)
-            .flag("backward", backward)
-            .reads("input", input, batch.span(from.size()));
+            .flag("backward", backward);
+        let width = epilogue.width(to.channels);
+        let kernels = self.for_reading(batch.planned() * from.size());
+        let dispatch =
+            kernels.bind_readable(dispatch, "input", input, width, batch.span(from.size()));
         self.for_each_result(dispatch, batch, to.size(), to.channels, epilogue)
     }
 }

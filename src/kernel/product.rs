@@ -19,8 +19,9 @@ pub(super) trait Problem: Send + Sync {
     /// The size of one group's product, for one model.
     fn extent(&self, images: usize) -> Extent;
     fn operands(&self, batch: Batch) -> [Operand; 2];
-    /// The results for one image or model, and how many of them are neighbours in a row.
-    fn result(&self) -> (usize, usize);
+    /// The results for one image or, in a batch of this size, for one model, and how many of them are
+    /// neighbours in a row.
+    fn result(&self, images: usize) -> (usize, usize);
     /// How many biases follow B, if the results take them.
     fn biases(&self) -> Option<usize> {
         None
@@ -40,8 +41,8 @@ pub(super) trait Problem: Send + Sync {
 pub(super) enum Store {
     /// There is a result for each image.
     Epilogue(Epilogue),
-    /// There is one for each model, laid out like its parameters.
-    Parameters(Buffer),
+    /// There is one for each model, such as the gradient of its parameters, and it is stored as it is.
+    Whole(Buffer),
 }
 
 /// A product with its buffers, before its tiling is chosen.
@@ -99,7 +100,7 @@ impl Product {
         let mut alone = self.clone();
         let mut buffers = Vec::from_iter(alone.operands.iter_mut().map(|it| (it, false)));
         match &mut alone.store {
-            Store::Parameters(buffer) => buffers.push((buffer, true)),
+            Store::Whole(buffer) => buffers.push((buffer, true)),
             Store::Epilogue(epilogue) => {
                 buffers.extend(epilogue.steps.iter_mut().filter_map(|step| match step {
                     Step::Apply(_) => None,
@@ -156,7 +157,7 @@ impl Product {
             .flag("stores", !is_split);
         let workgroups = extent.tiles(tiling) * splits;
         if !is_split {
-            return self.bind_store(multiplying)?.plan(gpu, workgroups, batch.models());
+            return self.bind_store(multiplying, kernels)?.plan(gpu, workgroups, batch.models());
         }
 
         let size = batch.models() * splits * extent.blocks() * 16;
@@ -179,43 +180,39 @@ impl Product {
             batch.models(),
         )?;
         let workgroups = extent.blocks().div_ceil(INVOCATIONS / helpers);
-        Ok(sums.then(self.bind_store(adding)?.plan(gpu, workgroups, batch.models())?))
+        Ok(sums.then(self.bind_store(adding, kernels)?.plan(gpu, workgroups, batch.models())?))
     }
 
     /// How many neighbouring results it stores at once.
     fn width(&self) -> usize {
-        let (_, run) = self.problem.result();
+        let (_, run) = self.problem.result(self.batch.images());
         match &self.store {
             Store::Epilogue(epilogue) => epilogue.width(run),
-            Store::Parameters(_) => width_for(&[run]),
+            Store::Whole(_) => width_for(&[run]),
         }
     }
 
-    fn bind_store(&self, dispatch: Dispatch) -> Result<Dispatch> {
-        let (size, _) = self.problem.result();
+    fn bind_store(&self, dispatch: Dispatch, kernels: &Kernels) -> Result<Dispatch> {
+        let (size, _) = self.problem.result(self.batch.images());
         match &self.store {
-            Store::Parameters(buffer) => {
-                Ok(dispatch.writes("parameter_gradient", buffer, self.batch.models() * size))
+            Store::Whole(buffer) => {
+                Ok(dispatch.writes("result", buffer, self.batch.models() * size))
             }
             Store::Epilogue(epilogue) => {
-                epilogue.bind(dispatch, self.batch, if epilogue.pool { size / 4 } else { size })
+                let size = if epilogue.pool { size / 4 } else { size };
+                epilogue.bind(kernels, dispatch, self.batch, size, self.width())
             }
         }
     }
 
     fn bind_operands(&self, dispatch: Dispatch, kernels: &Kernels, tiling: Tiling) -> Dispatch {
         let [a, b] = self.problem.operands(self.batch);
-        let [a_buffer, b_buffer] = &self.operands;
-        let mirrored = matches!(tiling.schedule, Schedule::Subgroup { .. })
-            && kernels.gpu.can_mirror(a_buffer, a.width)
-            && kernels.gpu.can_mirror(b_buffer, b.width);
         // Any number of images then fills its last stage too, so a short batch compiles nothing.
         let whole_stages =
             self.batch.images() > 0 && self.problem.extent(1).depth.is_multiple_of(tiling.depth);
         let mut dispatch = (dispatch.part("schedule", tiling.template()))
             .flag("winners", self.planned_extent().winners)
             .flag("shuffles", matches!(tiling.schedule, Schedule::Subgroup { shuffles: true, .. }))
-            .flag("mirrored", mirrored)
             .flag("a_along_k", a.along_k)
             .flag("b_along_k", b.along_k)
             .flag("a_has_gaps", a.has_gaps)
@@ -238,13 +235,10 @@ impl Product {
                 .part("gradient_operand", self.problem.gradient_operand())
                 .number("gradient_scale", kernels.gradient_scale);
         }
-        if !mirrored {
-            return dispatch.reads("a", a_buffer, a.span).reads("b", b_buffer, b.span);
-        }
-        let [a_kept, b_kept] =
-            [&a, &b].map(|it| kernels.kept_parameters.clone().filter(|_| it.is_fixed));
-        dispatch
-            .mirrors("a", a_buffer, a.width, a.span, a_kept)
-            .mirrors("b", b_buffer, b.width, b.span, b_kept)
+        let named = ["a", "b"].into_iter().zip([a, b]).zip(&self.operands);
+        named.fold(dispatch, |dispatch, ((name, it), buffer)| match it.is_fixed {
+            true => kernels.bind_parameters(dispatch, name, buffer, it.width, it.span),
+            false => kernels.bind_readable(dispatch, name, buffer, it.width, it.span),
+        })
     }
 }

@@ -59,13 +59,18 @@ impl Kernels {
             .list("passes", passes);
         let span = batch.span(rows.size());
         let named = ["input0", "input1"].into_iter().zip(inputs);
-        let buffers = named.map(|(name, &buffer)| (name, buffer, span.clone(), false)).collect();
-        let dispatch = self.bind_readable(dispatch, width, buffers);
+        let dispatch = named.fold(dispatch, |dispatch, (name, buffer)| {
+            self.bind_readable(dispatch, name, buffer, width, span.clone())
+        });
 
         let size = if reduction.keeps_size() { rows.size() } else { count };
         let items = batch.images() * count / (width / step);
         let workgroups = items.div_ceil(invocations / lanes);
-        epilogue.bind(dispatch, batch, size)?.plan(&self.gpu, workgroups, batch.models())
+        epilogue.bind(self, dispatch, batch, size, width)?.plan(
+            &self.gpu,
+            workgroups,
+            batch.models(),
+        )
     }
 }
 

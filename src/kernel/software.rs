@@ -12,6 +12,8 @@ use crate::graph::{Convolution, Graph, Pooling, Window, rewrite};
 
 /// Debian 12's lavapipe silently ends an invocation's loops after 65,535 turns in all.
 const MOST_TURNS: usize = 65_000;
+/// Fewer loads than this don't repay the fixed cost of filling a texture.
+const FEWEST_MIRRORED: usize = 1 << 14;
 
 impl Kernels {
     pub(super) fn is_software_schedule(&self) -> bool {
@@ -46,24 +48,63 @@ impl Kernels {
         Self { kept_parameters: kept.cloned(), ..self.clone() }
     }
 
-    /// Binds buffers for `common/readable.wgsl`, to be read `width` values at a time. Each has a name,
-    /// a span, and a flag for parameters.
+    /// Binds a buffer for `common/readable.wgsl`, to be read `width` values at a time.
     pub(super) fn bind_readable(
         &self,
         dispatch: Dispatch,
+        name: &str,
+        buffer: &Buffer,
         width: usize,
-        buffers: Vec<(&str, &Buffer, Span, bool)>,
+        span: impl Into<Span>,
     ) -> Dispatch {
-        let mirrored = self.is_software_schedule()
-            && buffers.iter().all(|(_, buffer, ..)| self.gpu.can_mirror(buffer, width));
-        let bind = |dispatch: Dispatch, (name, buffer, span, is_fixed)| {
-            let kept = self.kept_parameters.clone().filter(|_| is_fixed);
-            match mirrored {
-                true => dispatch.mirrors(name, buffer, width, span, kept),
-                false => dispatch.reads(name, buffer, span),
+        match self.mirrors(&dispatch, buffer, width) {
+            true => dispatch.mirrors(name, buffer, width, span.into(), None),
+            false => dispatch.reads(name, buffer, span),
+        }
+    }
+
+    /// Like [`Kernels::bind_readable`], for values that only training changes.
+    pub(super) fn bind_parameters(
+        &self,
+        dispatch: Dispatch,
+        name: &str,
+        buffer: &Buffer,
+        width: usize,
+        span: impl Into<Span>,
+    ) -> Dispatch {
+        match self.mirrors(&dispatch, buffer, width) {
+            true => {
+                dispatch.mirrors(name, buffer, width, span.into(), self.kept_parameters.clone())
             }
-        };
-        buffers.into_iter().fold(dispatch.flag("mirrored", mirrored), bind)
+            false => dispatch.reads(name, buffer, span),
+        }
+    }
+
+    /// Binds a buffer for the macro `updatable`, which reads its values and then overwrites them.
+    pub(super) fn bind_updatable(
+        &self,
+        dispatch: Dispatch,
+        name: &str,
+        buffer: &Buffer,
+        width: usize,
+        size: usize,
+    ) -> Dispatch {
+        let dispatch = dispatch.writes(name, buffer, size);
+        match self.mirrors(&dispatch, buffer, width) {
+            true => dispatch.mirrors(&format!("old_{name}"), buffer, width, size.into(), None),
+            false => dispatch,
+        }
+    }
+
+    /// These kernels, for a dispatch that would load only `values` from each of its buffers.
+    pub(super) fn for_reading(&self, values: usize) -> Self {
+        Self { mirroring: self.mirroring && values >= FEWEST_MIRRORED, ..self.clone() }
+    }
+
+    fn mirrors(&self, dispatch: &Dispatch, buffer: &Buffer, width: usize) -> bool {
+        self.mirroring
+            && self.is_software_schedule()
+            && self.gpu.can_mirror(dispatch, buffer, width)
     }
 
     /// Whether this convolution, with a 2×2 max-pool after it, has backward passes that visit only the
@@ -102,7 +143,7 @@ impl Kernels {
         tagged: &Buffer,
         parameter_gradient: &Buffer,
     ) -> Result<Plan> {
-        let store = Store::Parameters(parameter_gradient.clone());
+        let store = Store::Whole(parameter_gradient.clone());
         self.product(Product::of_convolution(
             View::WinnersWeightGradient,
             geometry,

@@ -26,8 +26,8 @@ const MATRIX: [[usize; 5]; 14] = [
 ];
 
 /// A lane's blocks down and across. Larger tiles are no faster, and take many seconds to compile.
-const SUBGROUP: [[usize; 2]; 9] =
-    [[1, 16], [1, 12], [1, 8], [2, 8], [2, 6], [1, 4], [2, 4], [1, 2], [2, 1]];
+const SUBGROUP: [[usize; 2]; 10] =
+    [[1, 16], [1, 12], [1, 8], [2, 8], [2, 6], [1, 4], [2, 4], [2, 3], [1, 2], [2, 1]];
 
 impl Schedule {
     /// Every tiling of this schedule, unsplit.
@@ -110,18 +110,22 @@ impl Schedule {
 
 /// What measured fastest on lavapipe.
 fn software_blocks(
-    Extent { rows, columns, depth, winners, .. }: Extent,
+    Extent { rows, columns, depth, groups, winners }: Extent,
     lanes: usize,
 ) -> [usize; 2] {
     let down = if rows <= 4 * lanes { 1 } else { 2 };
     match (down, columns) {
         (2, ..=4) => [2, 1],
         (_, ..=8) => [1, 2],
+        (2, ..=12) => [2, 3],
         (_, ..=16) => [down, 4],
         _ if winners && rows > columns => [1, 8],
         (2, ..=24) if winners => [2, 6],
         (2, ..=24) => [1, 8],
         _ if winners => [down, 8],
+        // A deep network has dozens of such products, and this tile compiles in a quarter of the time.
+        (2, 65..) if rows > 20 * lanes => [1, 8],
+        (_, 25..) if groups > 1 => [1, 8],
         (2, 25..=32) if depth <= 32 => [1, 8],
         (2, 49..=64) if depth <= 512 && rows >= 64 * lanes => [2, 8],
         (_, 33..=48) => [1, 12],

@@ -126,7 +126,7 @@ impl Problem for Viewed {
         }
     }
 
-    fn result(&self) -> (usize, usize) {
+    fn result(&self, _images: usize) -> (usize, usize) {
         let geometry = &self.geometry;
         match self.view {
             View::Forward => (geometry.output().size(), geometry.group_outputs()),

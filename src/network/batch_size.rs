@@ -12,7 +12,8 @@ const MOST_IMAGES: usize = 2000;
 /// What a batch may add to the peak memory. This fills a large GPU's multiprocessors, and leaves a
 /// small GPU room.
 const GPU_BUDGET: usize = 1 << 30;
-/// A CPU gains nothing from a batch that outgrows its caches.
+/// A CPU gains nothing from a batch that outgrows its caches, unless the weights do too. Then the batch
+/// may take as much as they do, so that each weight that is loaded serves more images.
 const SOFTWARE_BUDGET: usize = 48 << 20;
 
 impl Network {
@@ -30,8 +31,11 @@ impl Network {
         if stated.is_some() || size == 1 {
             return Ok(size);
         }
-        let budget = if self.gpu().adapter().software { SOFTWARE_BUDGET } else { GPU_BUDGET };
         let least = self.peak_bytes(1, wanted)?;
+        let budget = match self.gpu().adapter().software {
+            true => least.clamp(SOFTWARE_BUDGET, GPU_BUDGET),
+            false => GPU_BUDGET,
+        };
         loop {
             let added = self.peak_bytes(size, wanted)?.saturating_sub(least);
             if added <= budget {

@@ -5,6 +5,7 @@
 //! works because a shader depends on the batch that it was planned for, not on the one that it runs.
 
 use std::collections::BTreeMap;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use rand::rngs::ChaCha8Rng;
@@ -75,6 +76,15 @@ impl Pass {
 }
 
 impl Work {
+    /// What is compared.
+    fn outputs(&self) -> impl Iterator<Item = Port> {
+        self.graph.outputs().keys().copied().filter(|port| match port {
+            Port::ImageGradient => self.wanted.images,
+            Port::BlockGradient(_) => self.wanted.parameters,
+            _ => *port == Port::Logits,
+        })
+    }
+
     /// Returns false if the network's values are too large to tell.
     fn check(&self) -> Result<bool> {
         let gpu = self.network.gpu();
@@ -90,8 +100,13 @@ impl Work {
 
         let mut mismatch = None;
         for seed in 0..SAMPLES {
-            let sample = Sample::run(self, &pass, seed)?;
-            let expected = sample.expected(&net);
+            let mut sample = Sample::new(self, &pass, seed)?;
+            // A software adapter compiles at the first run, which leaves a core free for the reference.
+            let (found, expected) = std::thread::scope(|scope| {
+                let expected = scope.spawn(|| sample.expected(&net));
+                (sample.run(&pass), expected.join().unwrap_or_else(|it| resume_unwind(it)))
+            });
+            sample.found = found?;
             // Weights that have diverged say nothing of the driver, and training reports them itself.
             if !expected.values().flatten().all(|value| value.abs() <= HUGE) {
                 return Ok(false);
@@ -125,7 +140,8 @@ struct Sample<'a> {
 }
 
 impl<'a> Sample<'a> {
-    fn run(work: &'a Work, pass: &Pass, seed: u64) -> Result<Self> {
+    /// Puts the images and the gradient into `pass`.
+    fn new(work: &'a Work, pass: &Pass, seed: u64) -> Result<Self> {
         let gpu = work.network.gpu();
         let mut random = ChaCha8Rng::seed_from_u64(seed);
         let mut fill = |buffer: &Buffer, low: f32| -> Result<Vec<f64>> {
@@ -136,7 +152,12 @@ impl<'a> Sample<'a> {
         };
         let images = fill(&pass.images, 0.0)?;
         let logit_gradients = fill(&pass.logit_gradient, -1.0)?;
+        Ok(Self { work, images, logit_gradients, found: Results::new() })
+    }
 
+    fn run(&self, pass: &Pass) -> Result<Results> {
+        let work = self.work;
+        let gpu = work.network.gpu();
         let clocks = Clocks::new(gpu, &[Clock::default()])?;
         let mode = match (work.is_training, work.precision) {
             (true, _) => Mode::Training(&clocks),
@@ -160,19 +181,19 @@ impl<'a> Sample<'a> {
             .then(pass.backward(batch, mode, gradients)?)
             .run()?;
 
-        let mut outputs = vec![(Port::Logits, pass.scores().logits)];
-        outputs.extend(work.wanted.images.then_some((Port::ImageGradient, &pass.image_gradient)));
-        outputs.extend((0..).map(Port::BlockGradient).zip(&buffers));
-        outputs.retain(|(port, _)| work.graph.outputs().contains_key(port));
-        let found = outputs.into_iter().map(|(port, buffer)| Ok((port, widen(&gpu.read(buffer)?))));
-        Ok(Self { work, images, logit_gradients, found: found.collect::<Result<_>>()? })
+        let buffer = |port| match port {
+            Port::BlockGradient(block) => &buffers[block],
+            Port::ImageGradient => &pass.image_gradient,
+            _ => pass.scores().logits,
+        };
+        work.outputs().map(|port| Ok((port, widen(&gpu.read(buffer(port))?)))).collect()
     }
 
     fn expected(&self, net: &Net) -> Results {
         let dropping = self.work.is_training.then_some((Clock::default(), 0));
         let mut evaluation = net.evaluate(&self.images, dropping);
         evaluation.give(Port::LogitGradient, &self.logit_gradients);
-        self.found.keys().map(|&port| (port, evaluation.output(port).to_vec())).collect()
+        self.work.outputs().map(|port| (port, evaluation.output(port).to_vec())).collect()
     }
 
     /// The reference's results, after each weight and pixel has been moved by up to `noise` of itself.

@@ -367,6 +367,36 @@ fn a_long_chain_of_maps_is_cut_where_a_kernel_has_no_more_buffers() -> Outcome {
 }
 
 #[test]
+fn wide_layers_take_winograd_on_a_software_adapter_but_not_before_a_max_pool() -> Outcome {
+    let conv = "{ type = 'conv', channels = 48, kernel = 3, padding = 1 }, { type = 'relu' }";
+    let pool = "{ type = 'max-pool', kernel = 3, stride = 1 }";
+    let layers = format!("{conv}, {pool}, {conv}, {{ type = 'dense' }}");
+    let model = model_of(&layers, Shape::new(48, 11, 12))?;
+    assert_matches_the_reference(&kernels(), &model, &Rewrite::ALL)?;
+    assert_matches_the_reference(&kernels(), &model, &without(&[Rewrite::FoldScales]))?;
+
+    let products = |kind| -> Outcome<Vec<String>> {
+        let network = Network::new(&Kernels::new(&Gpu::stand_in(kind)), &model)?;
+        let pass = Pass::new(&network, IMAGES, Wanted::IMAGES)?;
+        let gradients = Gradients { images: true, parameters: None };
+        let backward = pass.backward(pass.batch(), Mode::Search, gradients)?;
+        let plan = pass.forward(pass.batch(), Mode::Search)?.then(backward);
+        // An attack's filters never change, so no run transforms them.
+        assert!(!plan.labels().any(|label| label.contains("filter")), "{plan}");
+        let is_product = |label: &&str| label.contains("Winograd") && !label.contains("planes");
+        Ok(plan.labels().filter(is_product).map(String::from).collect())
+    };
+    let expected = [
+        "conv2: Winograd forward",
+        "conv2: Winograd input gradient",
+        "conv1: Winograd input gradient",
+    ];
+    assert_eq!(products(StandIn::Software)?, expected);
+    assert!(products(StandIn::Gpu)?.is_empty());
+    Ok(())
+}
+
+#[test]
 fn a_pass_refuses_what_it_was_not_made_for() -> Outcome {
     let model = model_of(
         "{ type = 'dense', units = 4 }, { type = 'relu' }, { type = 'dense' }",

@@ -92,8 +92,12 @@ fn resnet50() -> Outcome<Model> {
 #[test]
 fn an_attack_on_resnet50_keeps_little_for_each_image() -> Outcome {
     let model = resnet50()?;
-    for (kind, budget) in [(StandIn::Software, 48 * MEBIBYTE), (StandIn::Gpu, 1024 * MEBIBYTE)] {
+    for kind in [StandIn::Software, StandIn::Gpu] {
         let network = Network::new(&kernels_for(kind), &model)?;
+        let budget = match kind {
+            StandIn::Software => network.peak_bytes(1, Wanted::IMAGES)?,
+            StandIn::Gpu => 1024 * MEBIBYTE,
+        };
         let added = |images| {
             Ok::<_, gibbon::Error>(
                 network.peak_bytes(images, Wanted::IMAGES)?

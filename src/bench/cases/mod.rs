@@ -137,6 +137,7 @@ pub fn all(kernels: &Kernels) -> Vec<Case> {
     [
         timed(),
         products::convolutions(),
+        products::winograd(),
         products::depthwise(),
         products::matmuls(),
         layers::reductions(),

@@ -4,7 +4,7 @@ use super::{
     ADDED, AWKWARD, Case, DROPPED, EVERYTHING, PLAIN, POOLED, RELU, case, forward, layer, same,
 };
 use crate::Shape;
-use crate::check::{Layer, Trial};
+use crate::check::{Fusion, Layer, Trial};
 use crate::graph::{Convolution, Expr, MatMul, Op, Run, Strided, Window};
 use crate::kernel::{Batch, Kernels, Tiling};
 
@@ -19,6 +19,7 @@ pub fn convolutions() -> Vec<Case> {
         ("even 4×4", same(Shape::new(8, 6, 4), 12, 4), EVERYTHING, EVERYTHING),
         ("lopsided", Convolution::new(Shape::new(5, 9, 8), 6, lopsided), PLAIN, ADDED),
         ("stride 2", Convolution::new(Shape::new(12, 9, 8), 20, strided), DROPPED, POOLED),
+        ("wide stride 2", Convolution::new(Shape::new(32, 9, 8), 12, strided), PLAIN, RELU),
         (
             "1×1 stride 3",
             Convolution::new(Shape::new(4, 8, 8), 5, Window::square(1).with_stride(3)),
@@ -41,6 +42,23 @@ pub fn convolutions() -> Vec<Case> {
         ("odd dense", Convolution::dense(301, 67), DROPPED, DROPPED),
         ("matmul", Convolution::matmul(36, 20), PLAIN, ADDED),
         ("one value", Convolution::dense(1, 1), PLAIN, PLAIN),
+    ];
+    let layers = table.map(|(name, geometry, after, before)| {
+        layer(name, AWKWARD, geometry, after, (geometry.input, before))
+    });
+    layers.concat()
+}
+
+/// Layers that take Winograd's algorithm on a software adapter, with tiles that overhang their images.
+pub fn winograd() -> Vec<Case> {
+    let lopsided = Window { padding: [2, 0, 1, 1], ..Window::square(3) };
+    let unbiased =
+        Convolution { bias: false, ..Convolution::new(Shape::new(72, 6, 12), 40, lopsided) };
+    // A ReLU after one would need sums that don't round.
+    let after = Fusion { dropout: true, ..ADDED };
+    let table = [
+        ("wide 3×3", same(Shape::new(48, 10, 6), 52, 3), after, EVERYTHING),
+        ("lopsided wide 3×3", unbiased, PLAIN, RELU),
     ];
     let layers = table.map(|(name, geometry, after, before)| {
         layer(name, AWKWARD, geometry, after, (geometry.input, before))
@@ -165,12 +183,11 @@ pub fn tilings(kernels: &Kernels) -> Vec<Case> {
         .filter(|tiling| tiling.schedule == kernels.schedule())
         .enumerate()
         .flat_map(|(index, tiling)| {
-            (0..3).map(move |view| {
-                let turn = index + view;
-                let tiling = Tiling { splits: [1, 9][turn % 2], ..tiling }.deferring(turn % 4 < 2);
-                let name = Tiling { splits: 1, ..tiling }.to_string();
-                let views = layer(&name, AWKWARD, geometry, POOLED, (geometry.input, RELU));
-                Case { tiling: Some(tiling), ..views[view].clone() }
+            let views = layer("", AWKWARD, geometry, POOLED, (geometry.input, RELU));
+            views.into_iter().zip(index..).map(move |(view, turn)| {
+                let tiling = tiling.deferring(turn % 4 < 2);
+                let name = format!("{tiling}{}", view.name);
+                Case { name, tiling: Some(Tiling { splits: [1, 9][turn % 2], ..tiling }), ..view }
             })
         });
     cases.collect()
