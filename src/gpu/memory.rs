@@ -11,8 +11,8 @@ use super::shader::Access;
 use super::{Dispatch, Gpu, locked};
 use crate::Result;
 
-/// How many of its dispatch's other mirrors come before a mirror, and the values in its texel. A mirror is filled just before its dispatch, so
-/// all that agree in these share one texture.
+/// How many of its dispatch's shared textures come before a mirror, and the values in its texel. A mirror
+/// is filled just before its dispatch, so all that agree in these share one texture.
 pub(super) type TextureKey = (usize, usize);
 
 /// All that a plan's dispatches use.

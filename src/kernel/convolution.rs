@@ -2,7 +2,7 @@
 
 use super::product::{Product, Store};
 use super::views::{View, bind_convolution};
-use super::{Batch, Epilogue, Kernels, Schedule};
+use super::{Batch, Epilogue, Kernels};
 use crate::error::ensure;
 use crate::gpu::{Buffer, Dispatch, Plan};
 use crate::graph::{Convolution, Pooling, Window};
@@ -117,7 +117,7 @@ impl Kernels {
         let Window { size, stride, .. } = geometry.window;
         let step = geometry.window.tap_step();
         // Storing patches is what costs on a CPU. The defaults for GPUs were measured with them.
-        let direct = matches!(self.schedule(), Schedule::Subgroup { .. })
+        let direct = self.has_software_products()
             && step == stride
             && size[0] >= step[0]
             && size[1] >= step[1];

@@ -20,6 +20,11 @@ impl Kernels {
         matches!(self.schedule, Schedule::Subgroup { .. })
     }
 
+    /// Whether its products take a software schedule too, which under `f16` they don't.
+    pub(super) fn has_software_products(&self) -> bool {
+        matches!(self.schedule(), Schedule::Subgroup { .. })
+    }
+
     /// The most turns that all of one invocation's loops may take.
     pub(super) fn longest_loop(&self) -> usize {
         if self.gpu.adapter().software { MOST_TURNS } else { usize::MAX }
@@ -103,7 +108,7 @@ impl Kernels {
 
     fn mirrors(&self, dispatch: &Dispatch, buffer: &Buffer, width: usize) -> bool {
         self.mirroring
-            && self.is_software_schedule()
+            && self.has_software_products()
             && self.gpu.can_mirror(dispatch, buffer, width)
     }
 

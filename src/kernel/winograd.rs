@@ -174,7 +174,7 @@ impl Kernels {
             && window.padding.iter().all(|&it| it <= 2)
             && groups == 1
             && width_for(&[input.channels, out_channels]) == 4;
-        if !(applies && self.winograd && self.is_software_schedule()) {
+        if !(applies && self.winograd && self.has_software_products()) {
             return false;
         }
         let sides = Planes { view, geometry: *geometry }.sides();
