@@ -84,7 +84,7 @@ def main() -> None:
     networks = options.arch.split(",")
     parts = options.only.split(",")
     pairs = [("mlp", "kernels")] * ("kernels" in parts) + [(n, p) for n in networks for p in parts if p != "kernels"]
-    jobs: list[Job] = [functools.partial(bench, *pair, options.seconds) for pair in pairs]
+    jobs: list[Job] = [functools.partial(bench, network, part, options.seconds) for network, part in pairs]
 
     print("| Row | This ms | The other ms | Speed |\n|---|--:|--:|--:|")
     ratios = []
