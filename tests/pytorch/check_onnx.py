@@ -4,6 +4,7 @@ It writes the cases to a folder, where an ignored Rust test imports, runs and ex
 """
 
 import argparse
+import copy
 import json
 import os
 import shutil
@@ -80,6 +81,18 @@ def write_conformance(source: Path, folder: Path) -> None:
         expect(path, images, logits=scores, refused=REFUSED.get(name), channels_last=False)
 
 
+def distance_from_kinks(network: torch.nn.Module, images: torch.Tensor) -> torch.Tensor:
+    """For each image, the ReLU input that is nearest to zero in f64, as a share of its layer's spread."""
+    nearest = []
+    exact = copy.deepcopy(network).double()
+    for layer in exact.modules():
+        if isinstance(layer, torch.nn.ReLU):
+            layer.register_forward_pre_hook(lambda _, it: nearest.append(it[0].abs().flatten(1).amin(1) / it[0].std()))
+    with torch.no_grad():
+        exact(images.double())
+    return torch.stack(nearest).amin(0)
+
+
 def write_networks(count: int, folder: Path) -> None:
     for seed in range(count):
         (network, images), new = random_network(seed), seed % 2 == 1
@@ -90,7 +103,10 @@ def write_networks(count: int, folder: Path) -> None:
         example = images[: 2 if any_batch else 1]
         export(torch.nn.Sequential(network, ending), example, path, new=new, opset=opset, any_batch=any_batch)
         expect_as_pytorch(path, images.numpy(), network)
-    network, images, path = resnet18(), torch.rand(2, 3, 32, 32), folder / "resnet-18.onnx"
+    network, path = resnet18(), folder / "resnet-18.onnx"
+    # Among half a million ReLUs, one often lies so near zero that rounding in f32 decides its gradient.
+    candidates = torch.rand(64, 3, 32, 32)
+    images = candidates[distance_from_kinks(network, candidates).topk(2).indices]
     export(network, images[:1], path, new=True, opset=18, any_batch=False)
     expect_as_pytorch(path, images.numpy(), network)
 
